@@ -1,0 +1,16 @@
+"""The error that blames the input and not the program."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(ValueError):
+    """A mistake that the user can mend. The message names the cause and the remedy."""
+
+
+def unknown_name(what: str, name: str, known: Iterable[str]) -> UserError:
+    """The error for a name that is not among `known`, with the nearest one or else all of them."""
+    known = list(known)
+    nearest = get_close_matches(name, known, n=1)
+    remedy = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}."
+    return UserError(f"Unknown {what} {name!r}; {remedy}")

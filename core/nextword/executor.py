@@ -1,0 +1,95 @@
+"""Where a phase's tasks run, kept apart from what they do."""
+
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from nextword.errors import UserError
+from nextword.progress import Progress
+from nextword.storage.folder import Folder
+
+T = TypeVar("T")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class RecordedCall:
+    """Runs a numbered task and leaves its result in a file, which marks it as done."""
+
+    function: Callable[[Any], Any]
+    results: Folder
+
+    def __call__(self, numbered: tuple[int, Any]) -> int:
+        index, task = numbered
+        with self.results.create(f"{index}.json") as stream:
+            stream.write(json.dumps(self.function(task)).encode())
+        return index
+
+
+class Executor(ABC):
+    def __init__(self, workers: int | None = None) -> None:
+        if workers is not None and workers < 1:
+            raise UserError(f"workers={workers}; give 1 or more.")
+        self.workers = workers or usable_cores()
+
+    def map(
+        self,
+        label: str,
+        function: Callable[[T], Any],
+        tasks: Sequence[T],
+        scratch: Folder,
+        *,
+        sizes: Sequence[float] | None = None,
+        unit: str = "tasks",
+    ) -> list[Any]:
+        """Each task's result as JSON gives it back, in the order of `tasks`.
+
+        `function` is a module's function or a partial of one. A task may run twice, in any order
+        and on another machine; its bulk moves as files. Results are kept in `scratch` under
+        `label`, and a task whose result is there is skipped, so the tasks must follow from what
+        names `scratch`, and not from the number of workers. `sizes`, in `unit`, start the large
+        tasks first and drive the progress bar.
+        """
+        size = [1.0] * len(tasks) if sizes is None else list(sizes)
+        results = scratch / f"done-{label.replace(' ', '-')}"
+        done = set(results.names())
+        pending = [index for index in range(len(tasks)) if f"{index}.json" not in done]
+        pending.sort(key=lambda index: -size[index])
+        if pending:
+            numbered = [(index, tasks[index]) for index in pending]
+            skipped = sum(size) - sum(size[index] for index in pending)
+            with (
+                Progress(label, sum(size), unit, done=skipped) as progress,
+                closing(self._run(label, RecordedCall(function, results), numbered)) as finishing,
+            ):
+                for index in finishing:
+                    progress.advance(size[index])
+        return [json.loads(results.read_bytes(f"{index}.json")) for index in range(len(tasks))]
+
+    @abstractmethod
+    def _run(
+        self, label: str, call: RecordedCall, tasks: list[tuple[int, Any]]
+    ) -> Generator[int, None, None]:
+        """Run the tasks, yielding their numbers as they end. None runs on after an error."""
+
+
+class ThreadExecutor(Executor):
+    """Threads of this process, for kernels that release the GIL."""
+
+    def _run(
+        self, label: str, call: RecordedCall, tasks: list[tuple[int, Any]]
+    ) -> Generator[int, None, None]:
+        pool = ThreadPoolExecutor(self.workers)
+        try:
+            for future in as_completed([pool.submit(call, task) for task in tasks]):
+                yield future.result()
+        finally:
+            pool.shutdown(cancel_futures=True)

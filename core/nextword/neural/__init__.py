@@ -1,0 +1,1 @@
+"""Window and recurrent models; the only part of the library that imports torch."""

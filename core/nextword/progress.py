@@ -1,0 +1,45 @@
+"""What a job tells its user on standard error."""
+
+import sys
+from typing import Any
+
+
+def note(message: str) -> None:
+    """One line for the user, clear of any progress bar."""
+    from tqdm import tqdm
+
+    tqdm.write(message, file=sys.stderr)
+
+
+class Progress:
+    """A bar with a rate and the time left. Work that ends within two seconds shows none."""
+
+    def __init__(self, label: str, total: float | None, unit: str, *, done: float = 0) -> None:
+        from tqdm import tqdm
+
+        self._bar = tqdm(
+            desc=label,
+            total=total,
+            initial=done,
+            unit=f" {unit}",
+            unit_scale=True,
+            delay=2,
+            mininterval=0.2 if sys.stderr.isatty() else 15,  # a log file gets a few lines a minute
+            smoothing=0.05,
+            leave=False,
+            file=sys.stderr,
+        )
+
+    def advance(self, amount: float, status: str | None = None) -> None:
+        if status is not None:
+            self._bar.set_postfix_str(status, refresh=False)
+        self._bar.update(amount)
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.close()

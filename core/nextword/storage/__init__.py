@@ -1,0 +1,1 @@
+"""Folders of Arrow files that a manifest commits."""

@@ -1,0 +1,147 @@
+"""The manifest that makes a folder a dataset, a set of count tables or a model."""
+
+import json
+import os
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from nextword.errors import UserError
+from nextword.storage.folder import FileEntry, Folder, PathLike
+
+MANIFEST = "manifest.json"
+MARKER = ".nextword"
+FORMAT_VERSION = 1
+
+_FINGERPRINT = re.compile(r"[0-9a-f]{16}")
+_FILE_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")  # cannot climb out of the folder
+
+
+def fingerprint_of(*values: Any) -> str:
+    """A short digest of anything that JSON holds."""
+    return xxhash.xxh3_64_hexdigest(json.dumps(values, sort_keys=True).encode())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    kind: str
+    format_version: int = FORMAT_VERSION
+    fingerprint: str  # of the kind, the settings and the inputs; names the data subfolder
+    settings: dict[str, Any]
+    inputs: dict[str, Any]
+    files: dict[str, FileEntry]  # by name within the data subfolder
+    info: dict[str, Any] = field(default_factory=dict)  # the kind's own facts and figures
+
+    def to_json(self) -> bytes:
+        return json.dumps({"format": "nextword", **asdict(self)}, indent=1).encode() + b"\n"
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A finished folder."""
+
+    root: Folder
+    manifest: Manifest
+
+    @property
+    def data(self) -> Folder:
+        return self.root / f"data-{self.manifest.fingerprint}"
+
+    @property
+    def content_fingerprint(self) -> str:
+        """A digest of the files: equal for equal content, wherever and however it was made."""
+        return fingerprint_of(self.manifest.kind, self.manifest.files)
+
+    def check(self, *, checksums: bool = False) -> None:
+        """Refuse a missing or resized file, and with `checksums` an altered one."""
+        data = self.data
+        for name, entry in self.manifest.files.items():
+            size = data.info(name).size
+            if size is None:
+                fault = "is missing"
+            elif size != entry["size"]:
+                fault = f"has {size:,} bytes where {entry['size']:,} were written"
+            elif checksums and data.entry(name) != entry:
+                fault = "has changed since it was written"
+            else:
+                continue
+            raise UserError(f"{data / name} {fault}; restore it from a copy, or build it again.")
+
+    def copy_to(self, target: Folder) -> "Stored":
+        """Copy the manifest and its files, and nothing else that the folder holds."""
+        copy = Stored(target, self.manifest)
+        for name in self.manifest.files:
+            with copy.data.create(name) as stream:
+                stream.write(self.data.read_buffer(name))
+        target.write_bytes(MANIFEST, self.manifest.to_json())
+        return copy
+
+    def on_disk(self) -> "Stored":
+        """Itself if local; otherwise its copy in the cache folder, fetched once."""
+        if self.root.is_local:
+            return self
+        target = cache_folder() / fingerprint_of(
+            self.content_fingerprint, self.manifest.fingerprint
+        )
+        return Stored(target, self.manifest) if target.exists(MANIFEST) else self.copy_to(target)
+
+
+def cache_folder() -> Folder:
+    return Folder.at(Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "nextword"))
+
+
+def read_manifest(root: Folder) -> Manifest:
+    if not root.exists():
+        raise UserError(f"{root} does not exist; check the path.")
+    if not root.exists(MANIFEST):
+        if root.exists(MARKER):
+            raise UserError(f"{root} is unfinished; run the command that began it again.")
+        raise UserError(f"{root} is not a nextword dataset, count table or model: no {MANIFEST}.")
+    try:
+        fields = json.loads(root.read_bytes(MANIFEST))
+        is_ours, is_newer = (
+            fields.pop("format") == "nextword",
+            fields["format_version"] > FORMAT_VERSION,
+        )
+        manifest = None if is_newer else Manifest(**fields)
+        if not is_ours or (manifest and not _is_well_formed(manifest)):
+            raise ValueError
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise UserError(
+            f"{root / MANIFEST} is damaged or is not nextword's; restore it, or build the folder again."
+        ) from None
+    if manifest is None:
+        raise UserError(
+            f"{root} has format version {fields['format_version']}, and this release reads up to "
+            f"{FORMAT_VERSION}; upgrade nextword."
+        )
+    return manifest
+
+
+def _is_well_formed(manifest: Manifest) -> bool:
+    tables = (manifest.settings, manifest.inputs, manifest.info)
+    return (
+        isinstance(manifest.kind, str)
+        and all(isinstance(table, dict) for table in tables)
+        and bool(_FINGERPRINT.fullmatch(manifest.fingerprint))
+        and all(
+            _FILE_NAME.fullmatch(name) and isinstance(entry["size"], int) and entry["xxh3"]
+            for name, entry in manifest.files.items()
+        )
+    )
+
+
+def open_stored(location: PathLike | Folder, *kinds: str) -> Stored:
+    """Open a finished folder of one of `kinds` (or of any), checking that its files are there."""
+    root = Folder.at(location)
+    stored = Stored(root, read_manifest(root))
+    if kinds and stored.manifest.kind not in kinds:
+        raise UserError(
+            f"{root} is of the kind {stored.manifest.kind!r}; give one of the kind "
+            f"{' or '.join(map(repr, kinds))}."
+        )
+    stored.check()
+    return stored

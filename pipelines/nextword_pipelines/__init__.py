@@ -1,0 +1,1 @@
+"""Beam jobs over corpora, datasets and count tables."""

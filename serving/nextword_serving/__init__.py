@@ -1,0 +1,1 @@
+"""Models at work elsewhere: HTTP, the MLflow registry and ONNX."""

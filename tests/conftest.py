@@ -1,0 +1,42 @@
+import json
+from dataclasses import dataclass
+
+import pytest
+
+from nextword_cli.main import main
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, tmp_path_factory, monkeypatch):
+    """No test reads or writes the user's working folder, cache or tracking server."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs `nextword WORDS...` in this process and checks its exit status."""
+
+    def run(*words, status=0):
+        capfd.readouterr()
+        try:
+            actual = main([str(word) for word in words])
+        except SystemExit as stop:
+            actual = stop.code
+        outcome = Outcome(actual, *capfd.readouterr())
+        assert outcome.status == status, outcome.err
+        return outcome
+
+    return run

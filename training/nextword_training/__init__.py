@@ -1,0 +1,1 @@
+"""Training neural models with Lightning, and tracking the runs."""
