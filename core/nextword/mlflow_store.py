@@ -1,0 +1,198 @@
+"""The one way in to MLflow: its environment, the embedded store, its errors and our runs."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock
+
+from nextword.errors import UserError
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+
+MISSING = "RESOURCE_DOES_NOT_EXIST"
+TAKEN = "RESOURCE_ALREADY_EXISTS"
+MODEL_TAG = "nextword.model"  # on runs and versions: the digest of the model's content
+
+_SQLITE = "sqlite:///"
+_PROBE_SECONDS = 5
+_PARAMS_PER_BATCH = 100
+_PARAM_CHARACTERS = 6000
+
+# A variable that the user has set is left alone.
+_ENVIRONMENT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_DISABLE_AGENT_HINT": "1",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_LOGGING_LEVEL": "CRITICAL",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    # MLflow's own defaults wait four minutes for a server that is down.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "60",
+    # These would copy the working folder's project files and variable names into a model.
+    "MLFLOW_UV_AUTO_DETECT": "false",
+    "MLFLOW_RECORD_ENV_VARS_IN_MODEL_LOGGING": "false",
+}
+
+
+class MlflowUnavailableError(UserError):
+    """MLflow did not answer or refused a request; the same call may succeed later."""
+
+
+def configure_environment() -> None:
+    """Make MLflow quiet, private and quick to give up. Call it before importing `mlflow`."""
+    for variable, value in _ENVIRONMENT.items():
+        os.environ.setdefault(variable, value)
+
+
+def tracking_uri() -> str:
+    """Return MLFLOW_TRACKING_URI, or else the embedded store in the working folder."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
+    if uri.startswith(_SQLITE):
+        return f"{_SQLITE}{Path(uri.removeprefix(_SQLITE)).absolute()}"
+    return uri
+
+
+def location() -> str:
+    """Return where MLflow is, fit to print."""
+    return _without_password(tracking_uri().removeprefix(_SQLITE))
+
+
+def store_exists() -> bool:
+    """Return False only for an embedded store that nothing has created yet."""
+    database = _database()
+    return database is None or database.exists()
+
+
+@contextmanager
+def connect() -> Iterator[MlflowClient]:
+    """Yield a client, and turn MLflow's failures inside the block into one clear error."""
+    configure_environment()
+    import requests
+    from mlflow import MlflowClient, MlflowException
+
+    uri, database = tracking_uri(), _database()
+    try:
+        if database is not None:
+            _create_database(database)
+        elif uri.startswith(("http://", "https://")):
+            # Uploads need a long time-out; a server that hangs must not cost that long.
+            with suppress(requests.exceptions.SSLError):  # MLflow has its own TLS settings
+                requests.head(f"{uri.rstrip('/')}/health", timeout=_PROBE_SECONDS)
+        yield MlflowClient(uri)
+    except (MlflowException, requests.RequestException) as error:
+        raise MlflowUnavailableError(_explain(error)) from error
+
+
+@contextmanager
+def tolerating(*error_codes: str) -> Iterator[None]:
+    """Leave the block quietly when MLflow answers with one of these codes."""
+    from mlflow import MlflowException
+
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code not in error_codes:
+            raise
+
+
+def find_run(client: MlflowClient, tag: str, value: str) -> Run | None:
+    """Return the newest run of our experiment that carries this tag."""
+    runs = client.search_runs([_experiment_id(client)], f"tags.`{tag}` = '{value}'", max_results=1)
+    return runs[0] if runs else None
+
+
+def record_inputs(
+    client: MlflowClient, run_id: str, settings: Mapping[str, Any], dataset: Mapping[str, str]
+) -> None:
+    """Log the settings as parameters and the dataset (uri, fingerprint) as lineage. Repeatable."""
+    from mlflow.entities import Dataset, DatasetInput, InputTag, Param
+
+    logged = client.get_run(run_id).data.params
+    params = [
+        Param(key, value[:_PARAM_CHARACTERS])
+        for key, value in _flatten({**settings, "dataset": dataset})
+        if key not in logged
+    ]
+    for start in range(0, len(params), _PARAMS_PER_BATCH):
+        client.log_batch(run_id, params=params[start : start + _PARAMS_PER_BATCH])
+    if dataset:
+        source = Dataset(
+            name=Path(dataset["uri"]).name,
+            digest=dataset["fingerprint"][:36],
+            source_type="local" if "://" not in dataset["uri"] else dataset["uri"].split(":")[0],
+            source=json.dumps({"uri": dataset["uri"]}),
+        )
+        context = InputTag("mlflow.data.context", "training")
+        client.log_inputs(run_id, [DatasetInput(source, [context])])
+
+
+def create_run(client: MlflowClient, name: str, tags: Mapping[str, str]) -> Run:
+    """Start a run in our experiment."""
+    return client.create_run(_experiment_id(client), run_name=name, tags=dict(tags))
+
+
+def _experiment_id(client: MlflowClient) -> str:
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "nextword"
+    if client.get_experiment_by_name(name) is None:
+        database = _database()
+        artifacts = None if database is None else (database.parent / "mlruns").as_uri()
+        with tolerating(TAKEN):
+            client.create_experiment(name, artifact_location=artifacts)
+    experiment = client.get_experiment_by_name(name)
+    if experiment is None or experiment.lifecycle_stage != "active":
+        raise MlflowUnavailableError(
+            f"The MLflow experiment {name!r} was deleted; restore it, or name another one in "
+            "MLFLOW_EXPERIMENT_NAME."
+        )
+    return str(experiment.experiment_id)
+
+
+def _database() -> Path | None:
+    uri = tracking_uri()
+    return Path(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
+
+
+def _create_database(database: Path) -> None:
+    """Create the store aside and move it in: MLflow's own set-up survives no race and no kill."""
+    from mlflow import MlflowClient
+
+    if not database.exists():
+        artifacts = database.parent / "mlruns"
+        artifacts.mkdir(parents=True, exist_ok=True)
+        with FileLock(artifacts / ".lock"), tempfile.TemporaryDirectory(dir=artifacts) as scratch:
+            if not database.exists():
+                MlflowClient(f"{_SQLITE}{scratch}/new.db").search_experiments()
+                Path(scratch, "new.db").replace(database)
+
+
+def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", str(value)
+
+
+def _explain(error: Exception) -> str:
+    detail = _without_password(str(error).strip().splitlines()[0])
+    if "Max retries exceeded" in detail or "timed out" in detail:
+        return (
+            f"MLflow at {location()} does not answer; start the server or correct "
+            "MLFLOW_TRACKING_URI, then repeat the command."
+        )
+    return f"MLflow at {location()} failed ({detail[:300]}); check MLFLOW_TRACKING_URI."
+
+
+def _without_password(text: str) -> str:
+    return re.sub(r"://[^/\s]*@", "://", text)
