@@ -1,1 +1,1 @@
-"""From raw text to token ids and back."""
+"""From files as people have them to token ids, and back to text."""

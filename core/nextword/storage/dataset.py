@@ -1,0 +1,108 @@
+"""A prepared corpus: its tokenizer, its vocabulary and its streams of token ids."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from nextword.errors import UserError, unknown_name
+from nextword.storage.folder import FileEntry, Folder, PathLike, to_arrow, to_numpy
+from nextword.storage.manifest import Stored, open_stored
+from nextword.text.codec import Codec
+
+KIND = "dataset"
+SPLITS = ("train", "valid", "test")
+WORD_COUNTS = "word-counts.arrow"
+
+
+def write_column(folder: Folder, name: str, column: str, values: NDArray[Any]) -> FileEntry:
+    return folder.write_table(name, pa.table({column: to_arrow(values)}))
+
+
+def _read_column(folder: Folder, name: str, column: str, kind: pa.DataType) -> NDArray[Any]:
+    try:
+        values = folder.open_batches(name).get_batch(0)[column]
+        values.validate()
+        if values.type == kind:
+            return to_numpy(values)
+    except (pa.ArrowException, LookupError, ValueError):
+        pass
+    raise _damaged(folder, name)
+
+
+def _damaged(folder: Folder, name: str) -> UserError:
+    return UserError(f"{folder / name} is damaged; restore it, or prepare the dataset again.")
+
+
+def read_shard(data: Folder, name: str, vocabulary_size: int) -> NDArray[np.uint32]:
+    """One shard's ids, which are checked to be in range: for a task that has only its name."""
+    ids = _read_column(data, name, "id", pa.uint32())
+    if ids.max(initial=0) >= vocabulary_size:
+        raise _damaged(data, name)
+    return ids
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A stream is words and </s>. A split that the dataset lacks has no shards and no tokens."""
+
+    stored: Stored
+
+    @classmethod
+    def open(cls, location: PathLike | Folder) -> "Dataset":
+        return cls(open_stored(location, KIND))
+
+    def on_disk(self) -> "Dataset":
+        """Itself if local; otherwise its copy in the cache folder."""
+        return Dataset(self.stored.on_disk())
+
+    @property
+    def fingerprint(self) -> str:
+        return self.stored.content_fingerprint
+
+    @cached_property
+    def codec(self) -> Codec:
+        return Codec.load(self.stored.data)
+
+    @cached_property
+    def word_counts(self) -> NDArray[np.int64]:
+        """How often each id occurs in train."""
+        counts = _read_column(self.stored.data, WORD_COUNTS, "count", pa.int64())
+        if len(counts) != len(self.codec.vocabulary):
+            raise _damaged(self.stored.data, WORD_COUNTS)
+        return counts
+
+    def _split(self, split: str) -> dict[str, Any]:
+        if split not in SPLITS:
+            raise unknown_name("split", split, SPLITS)
+        return self.stored.manifest.info["splits"][split]
+
+    def tokens(self, split: str) -> int:
+        return self._split(split)["tokens"]
+
+    def sentences(self, split: str) -> int:
+        return self._split(split)["sentences"]
+
+    def shard_tokens(self, split: str) -> list[int]:
+        return self._split(split)["shard_tokens"]
+
+    def shard_names(self, split: str) -> list[str]:
+        """Files of `stored.data`, in the stream's order. A very long line may span several."""
+        return self._names(split, ".arrow")
+
+    def shards(self, split: str) -> list[NDArray[np.uint32]]:
+        size = len(self.codec.vocabulary)
+        return [read_shard(self.stored.data, name, size) for name in self.shard_names(split)]
+
+    def held_out_lines(self, split: str) -> list[str]:
+        """The sentences of valid or test as text, before tokenisation, for any model to score."""
+        text = b"".join(map(self.stored.data.read_bytes, self._names(split, ".txt")))
+        return text.decode(errors="replace").split("\n")[:-1]
+
+    def _names(self, split: str, suffix: str) -> list[str]:
+        self._split(split)
+        files = self.stored.manifest.files
+        return sorted(name for name in files if name.startswith(split) and name.endswith(suffix))

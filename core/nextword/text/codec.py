@@ -1,0 +1,112 @@
+"""A tokenizer and a vocabulary together: raw text to ids, and ids to text."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextword.errors import UserError
+from nextword.storage.folder import FileEntry, Folder
+from nextword.storage.manifest import fingerprint_of
+from nextword.text.octets import NEWLINE, Bytes, first_bytes, kernel, packed, peek
+from nextword.text.spellings import to_utf8
+from nextword.text.tokenizers import Tokenizer
+from nextword.text.vocabulary import UNK, Vocabulary
+from nextword.text.word_table import Ids, Offsets, Table, find_word, token_end
+
+_TOKENIZER_FILE = "codec.json"
+_UNK = packed(UNK.encode())
+_NATS_PER_BYTE = math.log(256)
+
+
+class Encoded(NamedTuple):
+    ids: Ids  # (tokens,): words and </s>
+    offsets: Offsets  # (lines + 1,)
+    text_bytes: NDArray[np.int64]  # (lines,): with single spaces and a newline
+    spelling_nats: NDArray[np.float64]  # (lines,): 8 bits per byte of unknown words and their ends
+
+
+@dataclass(frozen=True)
+class Codec:
+    tokenizer: Tokenizer
+    vocabulary: Vocabulary
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint_of(self.tokenizer.fingerprint, self.vocabulary.fingerprint)
+
+    def with_vocabulary(self, vocabulary: Vocabulary) -> "Codec":
+        return Codec(self.tokenizer, vocabulary)
+
+    def encode(self, lines: Sequence[str], eos: bool = True) -> Encoded:
+        """Each string is one sentence, even if it is empty or holds line ends."""
+        if isinstance(lines, str):
+            raise TypeError("Give a list of sentences, not one string.")
+        count, text = len(lines), "\n".join([*lines, ""])
+        if text.count("\n") != count:
+            text = "".join(line.replace("\n", " ") + "\n" for line in lines)
+        text_bytes, spelling_nats = np.empty(count, np.int64), np.zeros(count)
+        tokens = self.tokenizer.separate(self.tokenizer.tidy(to_utf8(text), True, text_bytes))
+        ids, offsets = np.empty(len(tokens) // 2 + count, np.uint32), np.zeros(count + 1, np.int64)
+        words = self.vocabulary
+        markers = (words.unk_id, words.bos_id, words.eos_id)
+        size = _encode(words.table, markers, tokens, bool(eos), ids, offsets, spelling_nats)
+        return Encoded(ids[:size], offsets, text_bytes, spelling_nats)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text of the ids, a line for each sentence."""
+        words = self.vocabulary
+        runs = groupby(ids, lambda word: word in (words.bos_id, words.eos_id))
+        return "\n".join(
+            self.tokenizer.join([words[word] for word in run])
+            for is_marker, run in runs
+            if not is_marker
+        )
+
+    def save(self, folder: Folder) -> dict[str, FileEntry]:
+        entry = folder.write_bytes(_TOKENIZER_FILE, json.dumps(self.tokenizer.to_dict()).encode())
+        return {_TOKENIZER_FILE: entry, **self.vocabulary.save(folder)}
+
+    @classmethod
+    def load(cls, folder: Folder) -> "Codec":
+        try:
+            tokenizer = Tokenizer.from_dict(json.loads(folder.read_bytes(_TOKENIZER_FILE)))
+        except (ValueError, RecursionError) as error:
+            cause = error if isinstance(error, UserError) else "it is damaged; restore it."
+            raise UserError(f"{folder / _TOKENIZER_FILE}: {cause}") from None
+        return cls(tokenizer, Vocabulary.load(folder))
+
+
+@kernel
+def _encode(
+    table: Table,
+    markers: tuple[int, int, int],
+    text: Bytes,
+    with_eos: bool,
+    ids: Ids,
+    offsets: Offsets,
+    spelling_nats: NDArray[np.float64],
+) -> int:
+    unk, bos, eos = markers
+    start = size = line = 0
+    while start < len(text) and line < len(spelling_nats):
+        end = token_end(text, start)
+        if end > start:
+            word = find_word(table, text, start, end, bos)
+            if word in (bos, eos):  # absent, or a marker within the line
+                word = unk
+                if end - start != 5 or first_bytes(peek(text, start), 5) != _UNK:
+                    spelling_nats[line] += (end - start + 1) * _NATS_PER_BYTE
+            ids[size] = word
+            size += 1
+        if end < len(text) and text[end] == NEWLINE:
+            ids[size] = eos
+            size, line = size + with_eos, line + 1
+            offsets[line] = size
+        start = end + 1
+    return size

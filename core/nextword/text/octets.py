@@ -1,0 +1,106 @@
+"""What the text kernels are built from: bytes read and written eight at a time, little-endian."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit, types
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+
+# These kernels allocate nothing. Without Numba's runtime they also count no references,
+# which would cost an atomic operation for each array that is handed to a helper.
+kernel = njit(nogil=True, cache=True, _nrt=False)
+helper = njit(nogil=True, _nrt=False, forceinline=True, no_cpython_wrapper=True)
+
+NEWLINE, SPACE = 10, 32
+ONES = np.uint64(0x0101010101010101)
+HIGH_BITS = np.uint64(0x8080808080808080)
+_LOW_BITS = np.uint64(0x7F7F7F7F7F7F7F7F)
+
+
+def view(content: Any) -> Bytes:
+    """Any buffer as a read-only array, so that each kernel is compiled for one type of text."""
+    return np.frombuffer(memoryview(content).toreadonly(), np.uint8)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    pointer = context.get_value_type(types.uint64).as_pointer()
+    return builder.bitcast(builder.gep(array.data, [args[1]]), pointer)
+
+
+@intrinsic
+def load8(_: Any, text: Any, start: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=1)
+
+    return types.uint64(text, types.int64), generate
+
+
+@intrinsic
+def store8(_: Any, text: Any, start: Any, octet: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, signature, args), align=1)
+
+    return types.void(text, types.int64, types.uint64), generate
+
+
+@intrinsic
+def first_flagged(_: Any, flags: Any) -> Any:
+    """The position of the first byte that has a bit set, or 8."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zeros = builder.cttz(args[0], context.get_constant(types.boolean, False))
+        return builder.lshr(zeros, context.get_constant(types.int64, 3))
+
+    return types.int64(types.uint64), generate
+
+
+@helper
+def peek(text: Bytes, start: int) -> np.uint64:
+    """Eight bytes from `start`, with zeros past the end of the text."""
+    if start + 8 <= len(text):
+        return load8(text, start)
+    octet = np.uint64(0)
+    for position in range(start, len(text)):
+        octet |= np.uint64(text[position]) << np.uint64(8 * (position - start))
+    return octet
+
+
+@helper
+def first_bytes(octet: np.uint64, count: int) -> np.uint64:
+    """The first `count` bytes, which must be fewer than 8."""
+    return octet & ((np.uint64(1) << np.uint64(8 * count)) - np.uint64(1))
+
+
+@helper
+def flag_below(octet: np.uint64, limit: int) -> np.uint64:
+    """The high bit of each byte that is less than `limit`, which is at most 128."""
+    return ~(((octet & _LOW_BITS) + ONES * np.uint64(128 - limit)) | octet) & HIGH_BITS
+
+
+@helper
+def flag_equal(octet: np.uint64, byte: int) -> np.uint64:
+    return flag_below(octet ^ (ONES * np.uint64(byte)), 1)
+
+
+@helper
+def mix(state: np.uint64, octet: np.uint64) -> np.uint64:
+    state = (state ^ octet) * np.uint64(0x9E3779B97F4A7C15)
+    return state ^ (state >> np.uint64(32))
+
+
+@helper
+def hash_span(text: Bytes, start: int, end: int) -> np.uint64:
+    state = mix(np.uint64(0), np.uint64(end - start))
+    while start + 8 <= end:
+        state = mix(state, load8(text, start))
+        start += 8
+    return mix(state, first_bytes(peek(text, start), end - start))
+
+
+def packed(text: bytes) -> np.uint64:
+    """Up to 8 bytes, as `peek` would read them."""
+    return np.uint64(int.from_bytes(text, "little"))

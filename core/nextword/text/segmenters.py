@@ -1,0 +1,192 @@
+"""The tokenizers that libraries supply: SentencePiece, Hugging Face's `tokenizers` and jieba."""
+
+import io
+import re
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain, islice
+from typing import Any
+
+from nextword.errors import UserError
+from nextword.text.vocabulary import UNK, Vocabulary
+
+_MARKER = re.compile(r"(<unk>|</?s>)")
+_BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u200b]+")
+_UNSPELLABLE = re.compile(r"\s|^$")
+_ESCAPED = re.compile(r"<U\+([0-9A-F]{4})>")
+_LONGEST_CALL = 20_000  # characters: the libraries' memory grows with the length of a line
+_BATCH_LINES = 2_000
+
+
+def _escape(piece: str) -> str:
+    """No token contains white space, so a piece spells any as <U+0020>."""
+    return _UNSPELLABLE.sub(lambda blank: f"<U+{ord(blank[0] or chr(0)):04X}>", piece)
+
+
+def _unescape(token: str) -> str:
+    return _ESCAPED.sub(lambda escaped: chr(int(escaped[1], 16)), token)
+
+
+def _bounded(line: str) -> Iterator[str]:
+    """A line in stretches, each cut before a space where it has one."""
+    start = 0
+    while len(line) - start > _LONGEST_CALL:
+        end = line.rfind(" ", start + 1, start + _LONGEST_CALL)
+        end = start + _LONGEST_CALL if end < 0 else end
+        yield line[start:end]
+        start = end
+    yield line[start:]
+
+
+class Segmenter(ABC):
+    @abstractmethod
+    def segment(self, texts: list[str]) -> Iterable[Iterable[str]]:
+        """The pieces of each text. An unknown piece is spelled as in the text."""
+
+    def join(self, tokens: Sequence[str]) -> str:
+        raise NotImplementedError
+
+    def vocabulary(self) -> Vocabulary:
+        raise NotImplementedError
+
+    def separate(self, text: str) -> str:
+        lines = iter(text.split("\n"))
+        batches = iter(lambda: list(islice(lines, _BATCH_LINES)), [])
+        return "\n".join(chain.from_iterable(map(self._separate_lines, batches)))
+
+    def _separate_lines(self, lines: list[str]) -> Iterator[str]:
+        # Odd places hold markers, which are unknown words whatever the library would make of them.
+        layout = [
+            [list(_bounded(span.rstrip(" "))) for span in _MARKER.split(line)[::2]]
+            for line in lines
+        ]
+        stretches = [stretch for spans in layout for span in spans for stretch in span]
+        pieces = ("\0".join(found) for found in self.segment(stretches))
+        unknown = f"\0{self.unknown}\0"
+        for spans in layout:
+            joined = unknown.join("\0".join(islice(pieces, len(span))) for span in spans)
+            yield (_escape(joined) if joined else "").replace("\0", " ")
+
+    @property
+    def unknown(self) -> str:
+        return UNK
+
+
+class SentencePiece(Segmenter):
+    def __init__(self, model: bytes, is_ours: bool) -> None:
+        import sentencepiece
+
+        self._is_ours = is_ours
+        self._processor = sentencepiece.SentencePieceProcessor()
+        try:
+            self._processor.LoadFromSerializedProto(model)
+        except (RuntimeError, OSError, ValueError):
+            raise UserError(
+                "not a SentencePiece model or a tokenizer.json; check the file."
+            ) from None
+
+    def segment(self, texts: list[str]) -> Iterable[Iterable[str]]:
+        if self._is_ours:
+            texts = [_BLANKS.sub(" ", text) if not text.isprintable() else text for text in texts]
+        return self._processor.encode(texts, out_type=str, num_threads=1)
+
+    def join(self, tokens: Sequence[str]) -> str:
+        text = self._processor.decode_pieces(list(map(_unescape, tokens))) if tokens else ""
+        return text.replace(" ⁇ ", f" {UNK}")
+
+    def vocabulary(self) -> Vocabulary:
+        pieces = self._processor.id_to_piece(list(range(self._processor.get_piece_size())))
+        return Vocabulary.from_words(map(_escape, pieces), pieces[self._processor.unk_id()])
+
+
+class HuggingFace(Segmenter):
+    def __init__(self, model: bytes) -> None:
+        import tokenizers
+
+        try:
+            self._tokenizer = tokenizers.Tokenizer.from_str(model.decode())
+        except Exception as error:  # the library raises nothing narrower
+            raise UserError(f"not a tokenizer.json that can be read ({error}).") from None
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self._unknown = getattr(self._tokenizer.model, "unk_token", None)
+
+    def segment(self, texts: list[str]) -> Iterable[Iterable[str]]:
+        encodings = self._tokenizer.encode_batch(texts, add_special_tokens=False)
+        return map(self._spelled, texts, encodings)
+
+    def _spelled(self, text: str, encoding: Any) -> list[str]:
+        tokens = encoding.tokens
+        if self._unknown not in tokens:
+            return tokens
+        return [
+            text[start:end] if token == self._unknown else token
+            for token, (start, end) in zip(tokens, encoding.offsets, strict=True)
+        ]
+
+    def join(self, tokens: Sequence[str]) -> str:
+        ids = (self._tokenizer.token_to_id(_unescape(token)) for token in tokens)
+        known = [found for found in ids if found is not None]
+        return self._tokenizer.decode(known, skip_special_tokens=False)
+
+    def vocabulary(self) -> Vocabulary:
+        pieces = {found: _escape(piece) for piece, found in self._tokenizer.get_vocab().items()}
+        size = max(pieces, default=-1) + 1
+        if size > 2 * len(pieces) + 1000:
+            raise UserError(f"The tokenizer has {len(pieces):,} ids up to {size:,}; renumber them.")
+        words = (pieces.get(found, f"<unused-{found}>") for found in range(size))
+        return Vocabulary.from_words(words, self._unknown)
+
+
+class Jieba(Segmenter):
+    def __init__(self, user_dictionary: bytes) -> None:
+        with warnings.catch_warnings(action="ignore"):
+            import jieba
+
+        # Its own start-up logs, and loads a cache that anybody may have left in /tmp.
+        self._cutter = jieba.Tokenizer()
+        self._cutter.FREQ, self._cutter.total = self._cutter.gen_pfdict(
+            self._cutter.get_dict_file()
+        )
+        self._cutter.initialized = True
+        self._cutter.load_userdict(io.BytesIO(user_dictionary))
+
+    def segment(self, texts: list[str]) -> Iterable[Iterable[str]]:
+        return (filter(str.strip, self._cutter.cut(_BLANKS.sub(" ", text))) for text in texts)
+
+
+@lru_cache(maxsize=4)
+def open_segmenter(name: str, model: bytes) -> Segmenter:
+    if name == "jieba":
+        return Jieba(model)
+    if name == "huggingface":
+        return HuggingFace(model)
+    return SentencePiece(model, is_ours=name != "sentencepiece")
+
+
+def train_subwords(kind: str, lines: Iterable[str], size: int) -> bytes:
+    """A SentencePiece model of at most `size` pieces: fewer if the text cannot fill them."""
+    import sentencepiece
+
+    spans = (span for line in lines for span in _MARKER.split(_BLANKS.sub(" ", line))[::2])
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=chain.from_iterable(map(_bounded, spans)),
+            model_writer=model,
+            model_type=kind,
+            vocab_size=size,
+            hard_vocab_limit=False,
+            character_coverage=0.9999,
+            normalization_rule_name="identity",
+            max_sentence_length=4 * _LONGEST_CALL,
+            num_threads=4,  # fixed, as the model depends on it
+            minloglevel=2,
+        )
+    except (RuntimeError, ValueError) as error:
+        needed = re.search(r"required_chars\. \d+ vs (\d+)", str(error))
+        remedy = f"give --subwords {needed[1]} or more" if needed else "give more text"
+        raise UserError(f"Cannot train {size:,} {kind} subwords on this text; {remedy}.") from None
+    return model.getvalue()
