@@ -17,6 +17,8 @@ _FAMILIES = {
 def load(model: PathLike) -> LanguageModel:
     """Open a model folder, an ARPA file, `models:/NAME@ALIAS` or `models:/NAME/VERSION`."""
     location = os.fspath(model)
+    if location.startswith("models:"):
+        location = import_module("nextword.registry").resolve(location)
     stored = open_stored(location, *_FAMILIES).on_disk()
     module, family = _FAMILIES[stored.manifest.kind]
     return getattr(import_module(module), family).open(stored)

@@ -1,0 +1,113 @@
+"""Chains a training with MLflow: leave the pinned text out, track, register, promote."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from nextword.errors import UserError
+from nextword.progress import note
+
+if TYPE_CHECKING:
+    from nextword.registry import Version
+    from nextword.storage.dataset import Dataset
+    from nextword.storage.folder import PathLike
+
+
+def add_registry_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("registry")
+    group.add_argument("--name", help="register the result in MLflow under this name")
+    group.add_argument(
+        "--promote", action="store_true", help="make it the champion if it beats the present one"
+    )
+
+
+def check_registry_options(name: str | None, promote: bool) -> None:
+    """Find a mistake before the training and not after it."""
+    from nextword.registry import check_name
+
+    if name is not None:
+        check_name(name)
+    elif promote:
+        raise UserError("--promote needs a name to promote under; add --name NAME.")
+
+
+def train_tracked(
+    dataset: Dataset,
+    out: PathLike,
+    train: Callable[[Dataset], object],
+    *,
+    name: str | None = None,
+    promote: bool = False,
+) -> None:
+    """Call `train`, which trains into `out`, with MLflow around it. Every rank may call this."""
+    from nextword.storage.folder import Folder
+    from nextword_training.tracking import tracking
+
+    check_registry_options(name, promote)
+    if name is not None:
+        dataset = without_pinned_text(dataset, [name], out, f"{Folder.at(out)}-dataset")
+    if int(os.environ.get("RANK") or os.environ.get("SLURM_PROCID") or 0) != 0:
+        train(dataset)
+        return
+    with tracking(out):
+        train(dataset)
+    if name is not None:
+        publish(out, name, promote=promote)
+
+
+def without_pinned_text(
+    dataset: Dataset, names: Sequence[str], model: PathLike, copy: PathLike
+) -> Dataset:
+    """What to train `model` on: `dataset`, or a copy in `copy` without the names' pinned text.
+
+    A training that has begun keeps its dataset, whether or not MLflow answered at the time.
+    """
+    from nextword.mlflow_store import MlflowUnavailableError
+    from nextword.overlap import leave_out
+    from nextword.storage.dataset import Dataset
+    from nextword.storage.folder import Folder
+    from nextword.storage.manifest import MANIFEST
+    from nextword_serving.pinned_text import pinned_lines
+    from nextword_training.tracking import read_run
+
+    if begun := read_run(model):
+        if begun["dataset"]["fingerprint"] == dataset.fingerprint:
+            return dataset
+        if Folder.at(copy).exists(MANIFEST):
+            earlier = Dataset.open(copy)
+            is_of_this = earlier.stored.manifest.inputs.get("dataset") == dataset.fingerprint
+            if is_of_this and begun["dataset"]["fingerprint"] == earlier.fingerprint:
+                return earlier
+    try:
+        lines = [line for name in names for line in pinned_lines(name)]
+    except MlflowUnavailableError as error:
+        note(f"Training without looking for pinned text to leave out. {error}")
+        return dataset
+    kept = leave_out(dataset, lines, copy)
+    if dropped := dataset.sentences("train") - kept.sentences("train"):
+        note(
+            f"Left out {dropped:,} training sentences that are pinned to {' or '.join(names)}; "
+            f"the rest are in {copy}."
+        )
+    return kept
+
+
+def publish(model: PathLike, name: str, *, promote: bool = False) -> Version:
+    """Register a model once and weigh it once, however often the command is repeated."""
+    from nextword.mlflow_store import MlflowUnavailableError
+    from nextword.registry import CHAMPION
+    from nextword_serving import promotion
+    from nextword_serving.registration import register
+
+    try:
+        registration = register(model, name, reuse=True)
+    except MlflowUnavailableError as error:
+        raise MlflowUnavailableError(f"{model} is saved but not registered. {error}") from error
+    note(str(registration))
+    version = registration.version
+    if promote and CHAMPION not in registration.aliases and not promotion.was_weighed(version):
+        note(str(promotion.promote(name, version.number)))
+    return version
