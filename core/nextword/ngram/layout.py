@@ -13,7 +13,8 @@ order without their stubs, are the levels of the whole tree.
 
 A query goes down as far as the history is in the tree, and comes back up, adding back-off weights,
 until a node lists the word (`nextword.ngram.walk`). A node may have a back-off and no successors,
-or neither, and an n-gram's prefix and suffix need not be listed. All values are natural logs.
+or neither. Queries do not need an n-gram's prefix and suffix to be listed, but a stored model that
+has an ARPA form lists both. All values are natural logs.
 """
 
 from collections.abc import Mapping, Sequence
@@ -61,11 +62,11 @@ class Traits:
     is_distribution: bool = True
     has_zeros: bool = False
     backoff_is_floor: bool = False  # a node's back-off is the whole score of any word it lacks
-    unseen_backoff: float = 0.0  # the back-off of a context that has no node
+    step_backoff: float = 0.0  # added for each word of history that the match leaves out
 
     @property
     def has_arpa_form(self) -> bool:
-        return not (self.has_zeros or self.backoff_is_floor or self.unseen_backoff)
+        return not (self.has_zeros or self.backoff_is_floor or self.step_backoff)
 
 
 class WrittenShard(TypedDict):
@@ -98,6 +99,11 @@ def write_shard(data: Folder, bounds: Bounds, shard: int, levels: Sequence[Level
     return {"file": file, "ngrams": [len(level.successors) for level in levels]}
 
 
+def write_root(data: Folder, unigrams: Values, bounds: Bounds) -> FileEntry:
+    root = {"logprobs": unigrams, "peaks": _peaks(unigrams), "bounds": bounds.ravel()}
+    return data.write_arrays(ROOT_FILE, root)
+
+
 def commit_model(
     output: Output,
     codec_files: Mapping[str, FileEntry],
@@ -112,9 +118,8 @@ def commit_model(
     `unigrams` has a value for every word id, and -inf for `<s>`.
     """
     ngrams = [len(unigrams), *map(sum, zip(*(shard["ngrams"] for shard in shards), strict=True))]
-    root = {"logprobs": unigrams, "peaks": _peaks(unigrams), "bounds": bounds.ravel()}
     files = {shard_name(index): shard["file"] for index, shard in enumerate(shards)}
-    files |= {**codec_files, ROOT_FILE: output.data.write_arrays(ROOT_FILE, root)}
+    files |= {**codec_files, ROOT_FILE: write_root(output.data, unigrams, bounds)}
     facts = {"order": len(ngrams), "ngrams": ngrams, "shards": len(shards), **asdict(traits)}
     return output.commit(files, {**facts, **(info or {})})
 

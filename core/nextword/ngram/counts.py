@@ -1,0 +1,191 @@
+"""Count tables: raw counts in the model's tree of contexts, with the same shards and sort orders.
+
+Each shard counts its own records, from the root down. So the root, and any context that spreads
+over shards, holds only part of its counts there; its sums are stored in a file of their own.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from nextword.ngram.layout import NO_WORD, Bounds, Index, bound, damaged, shard_name, spans
+from nextword.ngram.sharding import Records
+from nextword.ngram.tree import first_children, grow, ngram_records
+from nextword.storage.folder import FileEntry, Folder, PathLike
+from nextword.storage.manifest import MANIFEST, Stored, open_stored
+from nextword.text.codec import Codec
+
+KIND = "counts"
+BOUNDS_FILE = "bounds.arrow"
+SMALL_COUNTS = 8  # counts of counts are kept from 1 to this
+
+Counts = NDArray[np.int64]
+Context = tuple[int, ...]  # newest word first
+
+
+@dataclass(frozen=True)
+class CountLevel:
+    """As `layout.Level`. A shard's levels start at depth 0, whose one node is the root."""
+
+    words: Index
+    first_child: Index
+    first_successor: Index
+    successors: Index
+    suffixes: Index  # (n-grams,) the row, one depth up, of the n-gram less its oldest word
+    counts: Counts
+
+    def rows(self, node: int) -> slice:
+        """The successors of the first node, for 0, or of the last, for -1."""
+        start, end = self.first_successor[:2] if node == 0 else self.first_successor[-2:]
+        return slice(int(start), int(end))
+
+
+@dataclass(frozen=True)
+class Sums:
+    """The successors of a context that spreads over shards. The root lists every word id."""
+
+    successors: Index
+    counts: Counts
+    extensions: Counts  # distinct words seen before each n-gram
+
+
+class CountTables:
+    def __init__(self, stored: Stored) -> None:
+        self.stored, self.data, info = stored, stored.data, stored.manifest.info
+        try:
+            self.shard_sizes = [int(size) for size in info["shard_sizes"]]  # in records
+            self.order, self.shards = len(info["ngrams"]), len(self.shard_sizes)
+            for name in ("counts_of_counts", "counts_of_adjusted_counts"):
+                np.array(info[name], np.int64).reshape(self.order, SMALL_COUNTS)
+            self.bounds: Bounds = self.data.read_arrays(BOUNDS_FILE)["bounds"].reshape(
+                self.shards, max(self.order - 1, 1)
+            )
+        except (KeyError, TypeError, ValueError):
+            raise damaged(stored.root / MANIFEST) from None
+        self.codec = Codec.load(self.data)
+
+    @classmethod
+    def open(cls, location: PathLike | Folder) -> Self:
+        return cls(open_stored(location, KIND))
+
+    @cached_property
+    def root(self) -> Sums:
+        root = read_sums(self.data, ())
+        if len(root.counts) != len(self.codec.vocabulary):
+            raise damaged(self.data / sums_name(()))
+        return root
+
+    @property
+    def word_counts(self) -> Counts:
+        return self.root.counts
+
+
+def count_records(records: Records, weights: Counts | None = None) -> list[CountLevel]:
+    """A record adds its weight, or 1, to its n-gram and to each of that n-gram's suffixes."""
+    depths, counts = [], []
+    for growth in grow(records):
+        before: NDArray[Any] = growth.first_record
+        if weights is not None:
+            before = np.concatenate([[0], np.cumsum(weights[growth.columns])])[before]
+        depths.append(growth)
+        counts.append(np.diff(before))
+    return [
+        CountLevel(at.words, first_child, at.first_successor, at.successors, at.suffixes, totals)
+        for at, first_child, totals in zip(depths, first_children(depths), counts, strict=True)
+    ]
+
+
+def weighted_records(levels: Sequence[CountLevel]) -> tuple[Records, Counts]:
+    """The fewest records, with their weights, that `count_records` turns into these levels."""
+    parts, weights = [], []
+    for depth, level in enumerate(levels):
+        own, is_leaf = level.counts.astype(np.int64), extensions(levels, depth) == 0
+        if depth + 1 < len(levels):
+            longer = levels[depth + 1]
+            np.subtract.at(own, longer.suffixes, longer.counts.astype(np.int64))
+        rows = np.flatnonzero((own != 0) | is_leaf)
+        part = np.full((len(levels), len(rows)), NO_WORD, np.int32)
+        part[: depth + 1] = (
+            ngram_records(levels[1:], depth, rows) if depth else level.successors[rows]
+        )
+        parts.append(part)
+        weights.append(own[rows])
+    return np.concatenate(parts, axis=1), np.concatenate(weights)
+
+
+def extensions(levels: Sequence[CountLevel], depth: int) -> Index:
+    """For each n-gram of a depth, how many of the shard's n-grams are it with one older word."""
+    found = np.zeros(len(levels[depth].successors), np.uint32)
+    if depth + 1 < len(levels):
+        _tally(levels[depth + 1].suffixes, found)
+    return found
+
+
+def split_nodes(bounds: Bounds, shard: int, depth: int) -> dict[Context, int]:
+    """The contexts of a depth that the shard shares with others: node 0 or node -1, the last."""
+    edges = ((bound(bounds, shard + 1), -1), (bound(bounds, shard), 0))
+    return {path[:depth]: node for path, node in edges if len(path) > depth} if depth else {(): 0}
+
+
+def write_count_shard(data: Folder, shard: int, levels: Sequence[CountLevel]) -> FileEntry:
+    """Counts take the narrowest type that holds them; the deepest level has no `first_child`."""
+    arrays = {}
+    for depth, level in enumerate(levels):
+        arrays |= {f"{name}{depth}": array for name, array in vars(level).items()}
+        narrowest = np.min_scalar_type(level.counts.max(initial=0))
+        arrays[f"counts{depth}"] = level.counts.astype(narrowest)
+    del arrays[f"first_child{len(levels) - 1}"]
+    return data.write_arrays(shard_name(shard), arrays)
+
+
+def read_count_shard(data: Folder, shard: int, order: int) -> list[CountLevel]:
+    """The first `order` levels as read-only views, checked so that kernels can trust the rows."""
+    arrays, levels = data.read_arrays(shard_name(shard)), list[CountLevel]()
+    for depth in range(order):
+        try:
+            is_deepest = depth == order - 1
+            if is_deepest:
+                arrays[f"first_child{depth}"] = np.zeros(
+                    len(arrays[f"words{depth}"]) + 1, np.uint32
+                )
+            level = CountLevel(*(arrays[f"{field.name}{depth}"] for field in fields(CountLevel)))
+            children = 0 if is_deepest else len(arrays[f"words{depth + 1}"])
+        except KeyError:
+            raise damaged(data / shard_name(shard)) from None
+        size, shorter = len(level.successors), len(levels[-1].successors) if depth else 1
+        if not (
+            len(level.first_child) == len(level.first_successor) == len(level.words) + 1
+            and len(level.counts) == len(level.suffixes) == size
+            and level.suffixes.dtype == level.first_successor.dtype == np.uint32
+            and spans(level.first_child, children)
+            and spans(level.first_successor, size)
+            and (not size or level.suffixes.max() < shorter)
+        ):
+            raise damaged(data / shard_name(shard))
+        levels.append(level)
+    return levels
+
+
+def sums_name(context: Context) -> str:
+    return "-".join(["sums", *map(str, context)]) + ".arrow"
+
+
+def read_sums(data: Folder, context: Context) -> Sums:
+    arrays = data.read_arrays(sums_name(context))
+    if (
+        set(arrays) != {field.name for field in fields(Sums)}
+        or len({*map(len, arrays.values())}) > 1
+    ):
+        raise damaged(data / sums_name(context))
+    return Sums(**arrays)
+
+
+@njit(nogil=True, cache=True)
+def _tally(rows: Index, found: Index) -> None:
+    for row in rows:
+        found[row] += 1

@@ -1,0 +1,216 @@
+"""Scores n-grams in bulk. A query alone waits on a dozen cache misses in a row, so a few hundred
+take each step together: every one asks for its next row, and reads it after the others have asked.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from nextword.ngram import walk
+from nextword.ngram.layout import NO_WORD, Values
+from nextword.ngram.sharding import Records
+from nextword.ngram.walk import NODE_BYTES, NODES, ORDER, ROW_BYTES, field, prefetch
+from nextword.text.octets import helper, kernel
+
+LANES = 192
+
+# Rows of the scratch table, which has a column per lane. After them come, for each depth, the
+# word there, the level and the node.
+_ADDRESS, _SIZE, _KEY, _SEARCHING, _LIVE, _DEPTH, _WEIGHT, _PATH = range(8)
+
+Scratch = NDArray[np.int64]
+Orders = NDArray[np.uint8]
+
+
+@njit(nogil=True, cache=True)
+def _scratch(tree: int, queries: int) -> Scratch:
+    return np.empty((_PATH + 3 * field(tree, ORDER), min(queries, LANES) + 1), np.int64)
+
+
+@helper
+def _begin_search(
+    lanes: Scratch, lane: int, address: int, size: int, key: int, stride: int
+) -> None:
+    lanes[_ADDRESS, lane], lanes[_SIZE, lane], lanes[_KEY, lane] = address, size, key
+    prefetch(address + (size >> 1) * stride)
+
+
+@helper
+def _search(lanes: Scratch, live: int, stride: int) -> None:
+    """Narrow each live lane to one row, or none."""
+    searching = 0
+    for at in range(live):
+        lane = np.uint64(lanes[_LIVE, at])
+        lanes[_SEARCHING, np.uint64(searching)] = lane
+        searching += lanes[_SIZE, lane] > 1
+    while searching:
+        unfinished = 0
+        for at in range(searching):
+            lane = np.uint64(lanes[_SEARCHING, at])
+            address, size = walk.halve(
+                lanes[_ADDRESS, lane], lanes[_SIZE, lane], stride, lanes[_KEY, lane]
+            )
+            prefetch(address + (size >> 1) * stride)
+            lanes[_ADDRESS, lane], lanes[_SIZE, lane] = address, size
+            lanes[_SEARCHING, np.uint64(unfinished)] = lane
+            unfinished += size > 1
+        searching = unfinished
+
+
+@helper
+def _is_found(lanes: Scratch, lane: int) -> bool:
+    return lanes[_SIZE, lane] > 0 and walk.word_at(lanes[_ADDRESS, lane]) == lanes[_KEY, lane]
+
+
+@helper
+def _descend(tree: int, lanes: Scratch, count: int) -> None:
+    """Follow each lane's history as far as the tree has it, recording the path and its depth."""
+    order, live = field(tree, ORDER), 0
+    for lane in range(count):
+        level, node = walk.newest(tree, lanes[_PATH + 3, lane]) if order > 1 else (0, -1)
+        lanes[_DEPTH, lane] = node >= 0
+        if node >= 0:
+            prefetch(walk.node_address(level, node))
+            prefetch(walk.node_address(level, node + 1) + NODE_BYTES - 1)
+            lanes[_PATH + 4, lane], lanes[_PATH + 5, lane], lanes[_LIVE, live] = level, node, lane
+            live += 1
+    for depth in range(2, order):
+        words = _PATH + 3 * depth
+        for at in range(live):
+            lane = lanes[_LIVE, at]
+            older = lanes[words, lane]
+            level, address, size = walk.children(
+                lanes[words - 2, lane], lanes[words - 1, lane], older
+            )
+            lanes[words + 1, lane] = level
+            _begin_search(lanes, lane, address, size * (older != NO_WORD), older, NODE_BYTES)
+        _search(lanes, live, NODE_BYTES)
+        found = 0
+        for at in range(live):
+            lane = lanes[_LIVE, at]
+            address, is_found = lanes[_ADDRESS, lane], _is_found(lanes, lane)
+            prefetch(address + 2 * NODE_BYTES - 1)
+            lanes[words + 2, lane] = (address - field(lanes[words + 1, lane], NODES)) >> 4
+            lanes[_DEPTH, lane] += is_found
+            lanes[_LIVE, found] = lane
+            found += is_found
+        live = found
+
+
+@helper
+def _ascend(tree: int, lanes: Scratch, count: int, logprobs: Values, orders: Orders) -> None:
+    """Back off from each lane's deepest node until one lists its word."""
+    weights, live = lanes[_WEIGHT].view(np.float64), count
+    each_step = walk.step_backoff(tree)
+    for lane in range(count):
+        lanes[_LIVE, lane], weights[lane] = lane, 0.0
+        if each_step:
+            for depth in range(lanes[_DEPTH, lane] + 1, field(tree, ORDER)):
+                weights[lane] += each_step * (lanes[_PATH + 3 * depth, lane] != NO_WORD)
+    while live:
+        asking = 0
+        for at in range(live):
+            lane = lanes[_LIVE, at]
+            word, path = lanes[_PATH, lane], _PATH + 3 * lanes[_DEPTH, lane]
+            if path == _PATH:
+                logprobs[lane], orders[lane] = weights[lane] + walk.unigram(tree, word), 1
+                continue
+            address, size = walk.successors(lanes[path + 1, lane], lanes[path + 2, lane])
+            _begin_search(lanes, lane, address, size, word, ROW_BYTES)
+            lanes[_LIVE, asking] = lane
+            asking += 1
+        _search(lanes, asking, ROW_BYTES)
+        live = 0
+        for at in range(asking):
+            lane = lanes[_LIVE, at]
+            depth = lanes[_DEPTH, lane]
+            if _is_found(lanes, lane):
+                logprobs[lane] = weights[lane] + walk.row_logprob(lanes[_ADDRESS, lane])
+                orders[lane] = depth + 1
+                continue
+            level, node = lanes[_PATH + 3 * depth + 1, lane], lanes[_PATH + 3 * depth + 2, lane]
+            weights[lane] += walk.backoff(level, node) + each_step
+            if walk.ends_query(tree, level, node):
+                logprobs[lane], orders[lane] = weights[lane], 0
+            else:
+                lanes[_DEPTH, lane], lanes[_LIVE, live] = depth - 1, lane
+                live += 1
+
+
+@kernel
+def _score_lanes(tree: int, lanes: Scratch, count: int, logprobs: Values, orders: Orders) -> None:
+    _descend(tree, lanes, count)
+    _ascend(tree, lanes, count, logprobs, orders)
+
+
+@njit(nogil=True, cache=True)
+def score_spans(
+    tree: int,
+    ids: NDArray[np.uint32],
+    offsets: NDArray[np.int64],
+    history: NDArray[np.uint32],
+    bos: int,
+    eos: int,
+) -> tuple[Values, Orders]:
+    """Scores and matched orders. Each span follows `history`, and `bos` follows each `eos`."""
+    logprobs, orders = np.empty(len(ids), np.float32), np.empty(len(ids), np.uint8)
+    order, lanes, span = field(tree, ORDER), _scratch(tree, len(ids)), 0
+    last = lanes.shape[1] - 1  # the column that carries the history from one batch to the next
+    for start in range(0, len(ids), LANES):
+        count = min(LANES, len(ids) - start)
+        for lane in range(count):
+            before, is_first = lane - 1 if lane else last, start + lane == 0
+            while span < len(offsets) and offsets[span] <= start + lane:
+                span, is_first = span + 1, True
+            lanes[_PATH, lane] = ids[start + lane]
+            for depth in range(1, order):
+                if is_first:
+                    word = np.int64(history[-depth]) if depth <= len(history) else NO_WORD
+                elif lanes[_PATH, before] == eos:
+                    word = bos if depth == 1 else NO_WORD
+                else:
+                    word = lanes[_PATH + 3 * depth - 3, before]
+                lanes[_PATH + 3 * depth, lane] = word
+        for depth in range(order):
+            lanes[_PATH + 3 * depth, last] = lanes[_PATH + 3 * depth, count - 1]
+        _score_lanes(tree, lanes, count, logprobs[start:], orders[start:])
+    return logprobs, orders
+
+
+@helper
+def _load(tree: int, lanes: Scratch, words: Records, first: int, start: int, count: int) -> None:
+    """Put columns of `words`, whose first row is for depth `first`, into the lanes."""
+    for depth in range(first, field(tree, ORDER)):
+        for lane in range(count):
+            is_given = depth - first < len(words)
+            lanes[_PATH + 3 * depth, lane] = words[depth - first, start + lane] if is_given else -1
+
+
+@njit(nogil=True, cache=True)
+def score_records(tree: int, records: Records) -> tuple[Values, Orders]:
+    """Scores and matched orders of records of any order."""
+    size = records.shape[1]
+    logprobs, orders = np.empty(size, np.float32), np.empty(size, np.uint8)
+    lanes = _scratch(tree, size)
+    for start in range(0, size, LANES):
+        count = min(LANES, size - start)
+        _load(tree, lanes, records, 0, start, count)
+        _score_lanes(tree, lanes, count, logprobs[start:], orders[start:])
+    return logprobs, orders
+
+
+@njit(nogil=True, cache=True)
+def backoffs(tree: int, contexts: Records) -> Values:
+    """The weight of each of (depth, n) contexts, newest word first; 0 where it has no node."""
+    size = contexts.shape[1]
+    weights, lanes = np.zeros(size, np.float32), _scratch(tree, size)
+    for start in range(0, size, LANES):
+        count = min(LANES, size - start)
+        _load(tree, lanes, contexts, 1, start, count)
+        _descend(tree, lanes, count)
+        for lane in range(count):
+            depth = lanes[_DEPTH, lane]
+            if depth and (depth == len(contexts) or contexts[depth, start + lane] == NO_WORD):
+                path = _PATH + 3 * depth
+                weights[start + lane] = walk.backoff(lanes[path + 1, lane], lanes[path + 2, lane])
+    return weights

@@ -1,0 +1,186 @@
+"""The steps of a query, for Numba kernels, over a model that one integer stands for.
+
+`tree` is the address of a table of 64-bit fields that `MappedTree` builds: a header, each shard's
+first word, and for each shard a row per depth, closed by an empty one. `level` is the address of
+such a row, and `node` an index within it. Every position read from a file is clamped to its
+array, so a damaged file gives wrong numbers but never a stray read.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from nextword.text.octets import helper, kernel
+
+# The header's fields.
+ORDER, WORDS, UNIGRAMS, UNIGRAM_PEAKS, SHARDS, LEVELS, IS_FLOOR, STEP_BACKOFF, HEADS = range(9)
+# A level's fields. The children of SPLIT_NODE from SPLIT_WORD on are under node 0 of NEXT_LEVEL.
+NODES, NODE_COUNT, ROWS, ROW_COUNT, PEAKS, SPLIT_NODE, SPLIT_WORD, NEXT_LEVEL = range(8)
+LEVEL_BYTES, NODE_BYTES, ROW_BYTES = 64, 16, 8
+_BACKOFF, _FIRST_SUCCESSOR, _FIRST_CHILD, _LOGPROB = 4, 8, 12, 4  # bytes into a node, or a row
+
+
+def _loader(stored: Any, result: Any) -> Any:
+    @intrinsic
+    def load(_: Any, address: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            pointer = builder.inttoptr(arguments[0], context.get_value_type(stored).as_pointer())
+            return context.cast(builder, builder.load(pointer, align=1), stored, result)
+
+        return result(types.int64), emit
+
+    return load
+
+
+word_at = _loader(types.uint32, types.int64)
+value_at = _loader(types.float32, types.float64)
+_integer_at = _loader(types.int64, types.int64)
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        read_data_and_keep = map(cgutils.int32_t, (0, 3, 1))
+        pointer = builder.inttoptr(arguments[0], cgutils.voidptr_t)
+        builder.call(function, [pointer, *read_data_and_keep])
+        return context.get_dummy_value()
+
+    return types.void(types.int64), emit
+
+
+@helper
+def field(table: int, index: int) -> int:
+    return _integer_at(table + 8 * index)
+
+
+@helper
+def unigram(tree: int, word: int) -> float:
+    is_known = 0 <= word < field(tree, WORDS)
+    return value_at(field(tree, UNIGRAMS) + 4 * word) if is_known else -np.inf
+
+
+@helper
+def step_backoff(tree: int) -> float:
+    return value_at(tree + 8 * STEP_BACKOFF)
+
+
+@helper
+def newest(tree: int, word: int) -> tuple[int, int]:
+    """The (level, node) of a one-word context. As everywhere, the node is -1 if there is none."""
+    shard, size = 0, field(tree, SHARDS)
+    while size > 1:
+        half = size >> 1
+        shard += half & ((field(tree, HEADS + shard + half) - word - 1) >> 63)
+        size -= half
+    level = field(tree, LEVELS) + shard * field(tree, ORDER) * LEVEL_BYTES
+    node = word - word_at(field(level, NODES))
+    return level, node if 0 <= node < field(level, NODE_COUNT) else -1
+
+
+@helper
+def node_address(level: int, node: int) -> int:
+    return field(level, NODES) + NODE_BYTES * node
+
+
+@helper
+def _run(address: int, limit: int) -> tuple[int, int]:
+    """The first row and the length of a run that starts at one node and ends at the next."""
+    end = min(word_at(address + NODE_BYTES), limit)
+    start = min(word_at(address), end)
+    return start, end - start
+
+
+@helper
+def children(level: int, node: int, older: int) -> tuple[int, int, int]:
+    """(level, address, number) of those children of a node that would include `older`."""
+    while node == field(level, SPLIT_NODE) and older >= field(level, SPLIT_WORD):
+        level, node = field(level, NEXT_LEVEL), 0
+    deeper = level + LEVEL_BYTES
+    start, size = _run(node_address(level, node) + _FIRST_CHILD, field(deeper, NODE_COUNT))
+    return deeper, node_address(deeper, start), size
+
+
+@helper
+def successors(level: int, node: int) -> tuple[int, int]:
+    """(address, number) of a node's rows of word and log-probability."""
+    start, size = _run(node_address(level, node) + _FIRST_SUCCESSOR, field(level, ROW_COUNT))
+    return field(level, ROWS) + ROW_BYTES * start, size
+
+
+@helper
+def backoff(level: int, node: int) -> float:
+    return value_at(node_address(level, node) + _BACKOFF)
+
+
+@helper
+def row_logprob(row: int) -> float:
+    return value_at(row + _LOGPROB)
+
+
+@helper
+def halve(address: int, size: int, stride: int, word: int) -> tuple[int, int]:
+    """One step, without a branch, of a search for the last row that is not after `word`."""
+    half = size >> 1
+    jump = half * stride
+    return address + (jump & ((word_at(address + jump) - word - 1) >> 63)), size - half
+
+
+@helper
+def search(address: int, size: int, stride: int, word: int) -> int:
+    """The address of the row of `word`, or 0."""
+    while size > 1:
+        quarter = (size >> 2) * stride  # fetch both rows that the next step may read
+        prefetch(address + quarter)
+        prefetch(address + quarter + (size >> 1) * stride)
+        address, size = halve(address, size, stride, word)
+    return address if size and word_at(address) == word else 0
+
+
+@helper
+def child(tree: int, level: int, node: int, older: int) -> tuple[int, int]:
+    """The (level, node) of a context with one older word more."""
+    deeper, address, size = children(level, node, older)
+    address = search(address, size, NODE_BYTES, older)
+    return deeper, (address - field(deeper, NODES)) // NODE_BYTES if address else -1
+
+
+@helper
+def successor(level: int, node: int, word: int) -> tuple[bool, float]:
+    """Whether a node lists `word`, and if so its log-probability."""
+    address, size = successors(level, node)
+    row = search(address, size, ROW_BYTES, word)
+    return (True, row_logprob(row)) if row else (False, 0.0)
+
+
+@helper
+def ends_query(tree: int, level: int, node: int) -> bool:
+    """Whether the node's back-off is the whole score of a word that it lacks."""
+    return field(tree, IS_FLOOR) != 0 and successors(level, node)[1] > 0
+
+
+@kernel
+def logprob(tree: int, ids: NDArray[np.uint32], start: int, at: int) -> tuple[float, int, int]:
+    """Score `ids[at]` after `ids[start:at]`: (log-probability, matched order, depth reached)."""
+    word, length = np.int64(ids[at]), min(at - start, field(tree, ORDER) - 1)
+    total, matched, depth = unigram(tree, word), 1, 0
+    level, node = newest(tree, np.int64(ids[at - 1])) if length > 0 else (0, -1)
+    while node >= 0:
+        depth += 1
+        is_listed, listed = successor(level, node, word)
+        if is_listed:
+            total, matched = listed, depth + 1
+        elif ends_query(tree, level, node):
+            total, matched = backoff(level, node), 0
+        else:
+            total += backoff(level, node)
+        if depth == length:
+            break
+        level, node = child(tree, level, node, np.int64(ids[at - 1 - depth]))
+    return total + (length + 1 - matched) * step_backoff(tree), matched, depth

@@ -1,0 +1,125 @@
+"""Counts n-grams into sharded tables, with one shuffle. Several inputs are counted as one text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nextword.errors import UserError
+from nextword.executor import Executor
+from nextword.ngram import counts
+from nextword.ngram.counting import CountJob, Part, sample_contexts, shared_contexts, summarise
+from nextword.ngram.counts import CountTables
+from nextword.ngram.inputs import Input, Location, open_inputs
+from nextword.ngram.layout import Bounds, shard_name
+from nextword.ngram.settings import DEFAULT_ORDER, CountSettings
+from nextword.ngram.sharding import MAX_SHARDS, SAMPLES_PER_SHARD, plan_bounds
+from nextword.ngram.sources import Source, merge_vocabularies, renumber
+from nextword.settings import to_dict
+from nextword.storage.folder import Folder, PathLike
+from nextword.storage.output import Output
+from nextword.text.tokenizers import Tokenizer
+from nextword_pipelines.runner import BeamExecutor
+
+_MOST_PART_WORDS = 20 << 20  # of records in one scatter task, at 8 bytes each in memory
+
+
+def count(
+    sources: Location | Sequence[Location],
+    out: PathLike | Folder,
+    settings: CountSettings | None = None,
+    *,
+    tokenizer: Tokenizer | None = None,
+    executor: Executor | None = None,
+) -> CountTables:
+    """Count the train split of datasets, adding any count tables and count files among `sources`.
+
+    `tokenizer` is that of a count file that does not name its own.
+    """
+    settings, inputs = settings or CountSettings(), open_inputs(sources, tokenizer)
+    if any(Folder.at(out).uri == given.name for given in inputs):
+        raise UserError(f"{out} is one of the inputs; give --out another folder.")
+    fingerprints = {"sources": [given.fingerprint for given in inputs]}
+    with Output(out, counts.KIND, to_dict(settings), fingerprints) as output:
+        if output.finished:
+            return CountTables(output.finished)
+        return _count(inputs, output, settings, executor or BeamExecutor())
+
+
+def resolve_order(wanted: int | None, held: Sequence[tuple[str, int | None]]) -> int:
+    """The order to use, given each input's name and the order of its counts, if it has any."""
+    order = wanted or min((most for _, most in held if most), default=DEFAULT_ORDER)
+    for name, most in held:
+        if most and most < order:
+            raise UserError(
+                f"{name} holds counts up to order {most}; give --order {most} or less, or count "
+                f"the text again with --order {order}."
+            )
+    return order
+
+
+def _count(
+    inputs: Sequence[Input], output: Output, settings: CountSettings, executor: Executor
+) -> CountTables:
+    scratch = output.scratch
+    sources = [given.read(scratch / f"input-{index}") for index, given in enumerate(inputs)]
+    order = resolve_order(settings.order, [(source.name, source.order) for source in sources])
+    every_word, word_counts, merged_ids = merge_vocabularies(sources)
+    vocabulary, capped_ids = every_word.capped(
+        word_counts, settings.vocab_size, settings.vocab_min_count
+    )
+    # Pieces number parts times shards, so both grow with a large corpus.
+    tokens = int(word_counts.sum())
+    part_size = min(max(2 * settings.shard_tokens, tokens // 64), _MOST_PART_WORDS // order)
+    parts: list[Part] = []
+    for index, (source, ids) in enumerate(zip(sources, merged_ids, strict=True)):
+        parts += renumber(source.parts(order, part_size), capped_ids[ids], scratch, f"ids-{index}")
+
+    bounds = _plan(parts, order, settings.shard_tokens, scratch, executor)
+    is_weighted = any(source.order for source in sources)
+    most = 3 * max(settings.shard_tokens, tokens // MAX_SHARDS)
+    job = CountJob(
+        order, len(vocabulary), bounds, len(parts), is_weighted, most, output.data, scratch
+    )
+    sizes, numbered = [part.size for part in parts], list(enumerate(parts))
+    dealt = executor.map("scatter", job.scatter, numbered, scratch, sizes=sizes, unit="tokens")
+    shards, sizes = range(len(bounds)), np.sum(dealt, axis=0).tolist()
+    tallies = executor.map("count", job.count, shards, scratch, sizes=sizes, unit="tokens")
+    shared = shared_contexts(bounds)
+    holders = [len(holding) for holding in shared.values()]
+    tallies += executor.map("sum", job.sum_shares, [*shared], scratch, sizes=holders, unit="shares")
+
+    names = [*map(shard_name, shards), *map(counts.sums_name, shared)]
+    files = {name: tally["file"] for name, tally in zip(names, tallies, strict=True)}
+    files |= sources[0].codec.with_vocabulary(vocabulary).save(output.data)
+    files[counts.BOUNDS_FILE] = output.data.write_arrays(
+        counts.BOUNDS_FILE, {"bounds": bounds.ravel()}
+    )
+    info = {"order": order, "tokens": tokens, **summarise(tallies), "shard_sizes": sizes}
+    info |= _provenance(sources, is_capped=len(vocabulary) < len(every_word))
+    return CountTables(output.commit(files, info))
+
+
+def _plan(
+    parts: Sequence[Part], order: int, shard_tokens: int, scratch: Folder, executor: Executor
+) -> Bounds:
+    size = sum(part.size for part in parts)
+    shards = min(-(-size // shard_tokens), MAX_SHARDS)
+    sample = np.empty((order - 1, 0), np.int32)
+    if shards > 1 and order > 1:
+        share = min(SAMPLES_PER_SHARD * shards / size, 1)
+        tasks = [(index, part, share) for index, part in enumerate(parts)]
+        sizes = [part.size for part in parts]
+        drawn = executor.map("sample", sample_contexts, tasks, scratch, sizes=sizes, unit="tokens")
+        sample = np.concatenate([np.array(some, np.int32) for some in drawn], axis=1)
+    return plan_bounds(sample, shards)
+
+
+def _provenance(sources: Sequence[Source], is_capped: bool) -> dict[str, Any]:
+    limits = [source.limit for source in sources if source.limit]
+    facts: dict[str, Any] = {
+        "vocabulary_limit": "capped" if is_capped else min(limits, default=None)
+    }
+    if len(sources) == 1 and sources[0].lineage:
+        facts["dataset"] = sources[0].lineage
+    return facts
