@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
@@ -71,6 +71,10 @@ class Codec:
     def save(self, folder: Folder) -> dict[str, FileEntry]:
         entry = folder.write_bytes(_TOKENIZER_FILE, json.dumps(self.tokenizer.to_dict()).encode())
         return {_TOKENIZER_FILE: entry, **self.vocabulary.save(folder)}
+
+    @staticmethod
+    def is_among(files: Container[str]) -> bool:
+        return _TOKENIZER_FILE in files
 
     @classmethod
     def load(cls, folder: Folder) -> "Codec":

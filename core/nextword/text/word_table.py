@@ -154,6 +154,32 @@ def find_words(table: Table, offsets: Offsets, text: Bytes, default: int, ids: I
         ids[row] = find_word(table, text, offsets[row], offsets[row + 1], default)
 
 
+@kernel
+def _count(ids: Ids, counts: NDArray[np.int64]) -> None:
+    for at in range(len(ids)):
+        counts[ids[at]] += 1
+
+
+def count_ids(ids: Ids, size: int) -> NDArray[np.int64]:
+    """`np.bincount`, without its copy of the ids in 64 bits."""
+    counts = np.zeros(size, np.int64)
+    _count(ids, counts)
+    return counts
+
+
+@kernel
+def _translate(ids: Ids, new_ids: Ids, out: Ids) -> None:
+    for at in range(len(ids)):
+        out[at] = new_ids[min(ids[at], np.uint32(len(new_ids) - 1))]
+
+
+def translate_ids(ids: Ids, new_ids: Ids) -> Ids:
+    """`new_ids[ids]`, without its copy of the ids in 64 bits."""
+    out = np.empty(len(ids), np.uint32)
+    _translate(frozen(ids), frozen(new_ids), out)
+    return out
+
+
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     array = array.view()
     array.flags.writeable = False

@@ -1,0 +1,188 @@
+"""From a stream of bytes to bounded blocks of valid UTF-8 whose lines end with a newline."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from nextword.errors import UserError
+from nextword.text.settings import MAX_LINE_BYTES, ReadSettings
+
+# A long line may be cut after this space: no marker, blank or sentence's end can be beside it.
+CUTTABLE_SPACE = re.compile(rb" (?<=[0-9A-Za-z\x80-\xff] )(?=[0-9A-Za-z\xc3-\xe0\xe4-\xee])")
+
+_BYTE_ORDER_MARKS = {  # the longer ones first
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+_OTHER_KINDS = re.compile(
+    rb"(?P<zip>PK\x03\x04)|(?P<PDF>%PDF-\d)|(?P<RTF>\{\\rtf1)|(?P<tar>.{257}ustar[ \x00])",
+    re.DOTALL,
+)
+_TEXT_BYTES = bytes([0, 0x1A, 0x1B, *range(9, 14), *range(0x1C, 256)])
+_SNIFFED_BYTES = 2048
+_END_OF_FILE_MARK = b"\x1a"  # DOS's
+
+# Bytes that another encoding refuses become a byte that UTF-8 refuses, so one check finds both.
+codecs.register_error("nextword.mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+
+
+@dataclass
+class Tally:
+    """What reading met, beside the text."""
+
+    documents: int = 0
+    empty_documents: int = 0  # rows whose text is null
+    bad_lines: int = 0
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a reader needs in order to blame a line of its file."""
+
+    name: str
+    settings: ReadSettings
+    tally: Tally
+    lines_before: Callable[[], int] = int  # costly, so asked only for a message
+
+    def refuse(self, line: int, fault: str, remedy: str) -> UserError:
+        return UserError(f"{self.name}, line {self.lines_before() + line:,}: {fault}; {remedy}.")
+
+    def reject(self, line: int, fault: str, remedy: str = "mend it") -> None:
+        """Count a bad line if the user asked for that; otherwise stop."""
+        if not self.settings.skip_bad_lines:
+            raise self.refuse(line, fault, f"{remedy}, or give --skip-bad-lines")
+        self.tally.bad_lines += 1
+
+
+def too_long(name: str) -> UserError:
+    return UserError(
+        f"{name} has a line of more than {MAX_LINE_BYTES >> 20:,} MiB, which is the limit; "
+        "break it into lines."
+    )
+
+
+def text_encoding(head: bytes, name: str, settings: ReadSettings) -> str:
+    """The encoding of a file that starts with `head`; refuses one that is plainly not text."""
+    if other := _OTHER_KINDS.match(head):
+        remedy = "unpack it, or save it as plain text"
+        raise UserError(f"{name} is not text but a {other.lastgroup} file; {remedy}.")
+    encoding = codecs.lookup(settings.encoding).name.removesuffix("-sig")
+    if head.startswith(tuple(_BYTE_ORDER_MARKS)):
+        encoding = next(kind for mark, kind in _BYTE_ORDER_MARKS.items() if head.startswith(mark))
+    elif encoding in ("utf-16", "utf-32") and head:
+        raise UserError(f"{name} has no byte-order mark; give --encoding {encoding}-le or -be.")
+    if not encoding.startswith(("utf-16", "utf-32")):
+        head = head[:_SNIFFED_BYTES]
+        controls = len(head.translate(None, _TEXT_BYTES))
+        if head.count(0) > 0.4 * len(head) or controls > max(1, 0.05 * len(head)):
+            raise UserError(
+                f"{name} is not UTF-8 text: from line 1 it is full of control bytes; leave it out, "
+                "or name its encoding, as in --encoding utf-16-le."
+            )
+    return encoding
+
+
+def count_lines(text: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+
+
+def with_newlines(text: bytes) -> bytes:
+    """CRLF and a lone CR each end a line."""
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+
+
+def without_byte_order_marks(text: bytes) -> bytes:
+    """Files that were joined with `cat` have them in the middle too."""
+    return text.replace(codecs.BOM_UTF8, b"") if b"\xef" in text else text
+
+
+def _as_utf8(reads: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    decoder = codecs.getincrementaldecoder(encoding)("nextword.mark")
+    for read in reads:
+        yield decoder.decode(read).encode(errors="surrogateescape")
+    yield decoder.decode(b"", final=True).encode(errors="surrogateescape")
+
+
+def _whole_lines(
+    reads: Iterable[bytes], name: str, cut_after: int | None, is_last: bool
+) -> Iterator[bytes]:
+    held: list[bytes] = []  # the start of a line
+    held_bytes = line_bytes = 0
+    is_after_return = False
+    for read in filter(None, reads):
+        text = with_newlines(read.removeprefix(b"\n") if is_after_return else read)
+        is_after_return = read.endswith(b"\r")
+        end = text.rfind(b"\n") + 1
+        if line_bytes + (text.find(b"\n") if end else len(text)) > MAX_LINE_BYTES:
+            raise too_long(name)
+        line_bytes = len(text) - end if end else line_bytes + len(text)
+        if not end and cut_after and held_bytes + len(text) > cut_after:
+            space = CUTTABLE_SPACE.search(text)
+            end = space.end() if space else 0
+        if end:
+            yield b"".join([*held, text[:end]])
+            held, held_bytes = [], 0
+        if end < len(text):
+            held.append(text[end:])
+            held_bytes += len(text) - end
+    if rest := b"".join(held).removesuffix(_END_OF_FILE_MARK):
+        yield rest + b"\n" if is_last else rest
+
+
+def _is_utf8(text: bytes) -> bool:
+    if text.isascii():
+        return True
+    buffers = [None, pa.py_buffer(np.array([0, len(text)])), pa.py_buffer(text)]
+    try:
+        pa.Array.from_buffers(pa.large_string(), 1, buffers).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _good_lines(text: bytes, source: Source, first_line: int, is_mid_line: bool) -> bytes:
+    kept = []
+    for number, line in enumerate(text.splitlines(keepends=True)):
+        try:
+            line.decode()
+        except UnicodeDecodeError:
+            source.reject(
+                first_line + number,
+                f"the bytes are not {source.settings.encoding.upper()} text",
+                "name the encoding, as in --encoding cp1252",
+            )
+            line = b"<unk>\n" if is_mid_line and not number else b""  # its start has been read
+        kept.append(line)
+    return b"".join(kept)
+
+
+def decode(
+    reads: Iterable[bytes],
+    encoding: str,
+    source: Source,
+    *,
+    cut_after: int | None = None,
+    is_mid_line: bool = False,
+    is_last: bool = True,
+) -> Iterator[bytes]:
+    """Blocks of whole lines, as soon as the reads complete them.
+
+    With `cut_after`, a line of more bytes than that may be cut, and its block ends with a space.
+    So does the last block of a range that `is_last` denies the end of its file.
+    """
+    reads = reads if encoding == "utf-8" else _as_utf8(reads, encoding)
+    line, previous = 1, b""
+    for text in _whole_lines(reads, source.name, cut_after, is_last):
+        line += count_lines(previous) if previous else 0
+        previous = text
+        if not _is_utf8(text):
+            text = _good_lines(text, source, line, is_mid_line)
+        is_mid_line = text.endswith(b" ")
+        yield without_byte_order_marks(text)

@@ -1,0 +1,222 @@
+"""Reads a file of any supported kind, or a range of one, under the text rules."""
+
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from nextword.errors import UserError
+from nextword.progress import note
+from nextword.storage.folder import PathLike
+from nextword.text import records
+from nextword.text.decoding import (
+    CUTTABLE_SPACE,
+    Source,
+    Tally,
+    count_lines,
+    decode,
+    text_encoding,
+    with_newlines,
+    without_byte_order_marks,
+)
+from nextword.text.files import COMPRESSION_SUFFIX, find_files, open_decompressed, open_file, shown
+from nextword.text.records import Documents
+from nextword.text.sentences import split_sentences
+from nextword.text.settings import ReadSettings
+
+_READ_BYTES = 1 << 20
+_DEFAULTS = ReadSettings()
+_BY_SUFFIX = {
+    **dict.fromkeys(["jsonl", "ndjson", "json"], "jsonl"),
+    **dict.fromkeys(["arrow", "feather", "ipc", "arrows"], "arrow"),
+    **dict.fromkeys(["parquet", "pq"], "parquet"),
+    "csv": "csv",
+    "tsv": "tsv",
+    "txt": "text",
+}
+_TABLE_MAGIC = re.compile(rb"(?P<parquet>PAR1\x15)|(?P<arrow>ARROW1\x00\x00|\xff\xff\xff\xff)")
+_JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"[^"\n]*"\s*:')
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A file, or with `stop` a range of it: bytes of UTF-8 lines, or Parquet's row groups."""
+
+    uri: str
+    start: int = 0
+    stop: int | None = None
+    format: str | None = None  # a range needs this, and `field` unless it is plain text
+    field: str | None = None
+    is_mid_line: bool = False  # whether the range starts within a long line
+    is_last: bool = True
+    name: str | None = None  # for messages, if `uri` is a copy
+
+
+def format_of(name: str, head: bytes, settings: ReadSettings) -> str:
+    """By the user's word, a table's magic bytes or the file's name; `head` is decompressed."""
+    if settings.format:
+        return settings.format
+    if table := _TABLE_MAGIC.match(head):
+        return str(table.lastgroup)
+    if named := _BY_SUFFIX.get(COMPRESSION_SUFFIX.sub("", name).rpartition(".")[2].lower()):
+        return named
+    if _JSON_START.match(head):
+        line, newline, _ = head.lstrip().partition(b"\n")
+        try:
+            json.loads(line if newline else "0")
+        except (ValueError, RecursionError):
+            return "text"
+        return "jsonl"
+    return "text"
+
+
+def _reads(stream: io.BufferedReader, piece: Piece) -> Iterator[bytes]:
+    if piece.stop is None:  # `read1` gives what a pipe holds now, and does not wait for more
+        yield from iter(partial(stream.read1, _READ_BYTES), b"")
+    else:
+        stream.seek(piece.start)
+        yield stream.read(piece.stop - piece.start)
+
+
+def _lines_before(piece: Piece) -> int:
+    lines = 0
+    if piece.start:
+        with open_file(piece.uri) as stream:
+            while (left := piece.start - stream.tell()) > 0:
+                read = stream.read(min(left, 16 * _READ_BYTES))
+                is_cut_pair = read.endswith(b"\r") and stream.peek(1).startswith(b"\n")
+                lines += count_lines(with_newlines(read)) - is_cut_pair
+    return lines
+
+
+def parquet_file(stream: Any) -> Any:
+    from pyarrow import parquet
+
+    return parquet.ParquetFile(stream)
+
+
+def _table_batches(
+    stream: io.BufferedReader, kind: str, piece: Piece, all_fields: bool
+) -> Iterator[pa.RecordBatch]:
+    if kind == "arrow" and not stream.peek(6).startswith(b"ARROW1"):
+        yield from pa.ipc.open_stream(stream)
+        return
+    file = stream if stream.seekable() else pa.BufferReader(stream.read())
+    if kind == "arrow":
+        reader = pa.ipc.open_file(file)
+        yield from map(reader.get_batch, range(reader.num_record_batches))
+        return
+    groups = None if piece.stop is None else list(range(piece.start, piece.stop))
+    columns = None if all_fields or piece.field is None else [piece.field]
+    yield from parquet_file(file).iter_batches(4096, groups, columns, use_threads=False)
+
+
+def _read(
+    piece: Piece, settings: ReadSettings, tally: Tally, cut_after: int | None, all_fields: bool
+) -> Iterator[bytes | Documents]:
+    """Blocks of a plain text, or batches of the documents of any other format."""
+    name = piece.name or shown(piece.uri)
+    source = Source(name, settings, tally, partial(_lines_before, piece))
+    with (open_decompressed if piece.stop is None else open_file)(piece.uri) as stream:
+        head = stream.peek(1) if piece.stop is None else b""
+        kind = piece.format or format_of(name, head, settings)
+        if kind in ("parquet", "arrow"):
+            with records.table_errors(name, kind):
+                batches = _table_batches(stream, kind, piece, all_fields)
+                yield from records.read_batches(batches, source, piece.field)
+            return
+        blocks = decode(
+            _reads(stream, piece),
+            text_encoding(head, name, settings),
+            source,
+            cut_after=cut_after if kind == "text" else None,
+            is_mid_line=piece.is_mid_line,
+            is_last=piece.is_last,
+        )
+        if kind == "jsonl":
+            yield from records.read_json_lines(blocks, source, piece.field)
+        elif kind != "text":
+            yield from records.read_csv(blocks, kind, source)
+        elif settings.text_field and not settings.format and name == shown("-"):
+            raise UserError(f"--text-field needs a table, and {name} has no name; give --format.")
+        else:
+            tally.documents += piece.start == 0
+            yield from blocks
+
+
+def _as_block(texts: Iterable[str]) -> bytes:
+    lines = (text if text.endswith(("\n", "\r")) else f"{text}\n" for text in texts)
+    return without_byte_order_marks(with_newlines("".join(lines).encode()))
+
+
+def _cut(text: bytes, size: int) -> Iterator[bytes]:
+    start = 0
+    while len(text) - start > 2 * size:
+        end = text.find(b"\n", start + size, start + 2 * size) + 1
+        space = None if end else CUTTABLE_SPACE.search(text, start + size)
+        end = end or (space.end() if space else len(text))
+        yield text[start:end]
+        start = end
+    yield text[start:]
+
+
+def read_text(
+    piece: Piece, settings: ReadSettings, tally: Tally, cut_after: int | None = None
+) -> Iterator[bytes]:
+    """Blocks of valid UTF-8 lines. `nextword.text.decoding.decode` says what `cut_after` does."""
+    for item in _read(piece, settings, tally, cut_after, all_fields=False):
+        blocks: Iterable[bytes]
+        if isinstance(item, Documents):
+            tally.documents += len(item.texts)
+            text = _as_block(item.texts)
+            blocks = _cut(text, cut_after) if cut_after else [text]
+        else:
+            blocks = [item]
+        for block in filter(None, blocks):
+            yield split_sentences(block.decode()).encode() if settings.split_sentences else block
+
+
+def read_documents(piece: Piece, settings: ReadSettings, tally: Tally) -> Iterator[Documents]:
+    """Whole documents with all their fields. A plain text is one document, however long."""
+    blocks = []
+    for item in _read(piece, settings, tally, None, all_fields=True):
+        if isinstance(item, Documents):
+            tally.documents += len(item.texts)
+            yield item
+        else:
+            blocks.append(item)
+    if blocks:
+        yield Documents([b"".join(blocks).decode()])
+
+
+def _lines(text: str, settings: ReadSettings) -> list[str]:
+    lines = text.split("\n")[:-1]
+    return lines if settings.keep_empty_lines else list(filter(_NOT_BLANK, lines))
+
+
+_NOT_BLANK = re.compile(r"(?![\s\0]*+(?:<s>[\s\0]*+)?(?:</s>[\s\0]*+)?$)").match
+
+
+def document_lines(text: str, settings: ReadSettings = _DEFAULTS) -> list[str]:
+    """A document's sentences."""
+    text = _as_block([text]).decode()
+    return _lines(split_sentences(text) if settings.split_sentences else text, settings)
+
+
+def read_lines(source: PathLike, settings: ReadSettings = _DEFAULTS) -> Iterator[list[str]]:
+    """The sentences of a file, folder, glob, URL or `-`, about a megabyte at a time.
+
+    From a pipe, lines come as soon as they have arrived.
+    """
+    tally = Tally()
+    for file in find_files(source):
+        for block in read_text(Piece(file.uri), settings, tally):
+            if lines := _lines(block.decode(), settings):
+                yield lines
+    if tally.bad_lines:
+        note(f"Bad lines skipped in {shown(str(source))}: {tally.bad_lines:,}.")

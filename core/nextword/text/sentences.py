@@ -1,0 +1,32 @@
+"""Splits paragraphs into sentences by their punctuation, in English and in Chinese."""
+
+import re
+
+_ABBREVIATIONS = (
+    "Mr Mrs Ms Dr Prof St Sr Jr Mt Rev Hon Capt Col Gen Gov Lt Sen Sgt Messrs Mme No Fig Vol "
+    "vs cf pp e.g i.e"
+)
+_CLOSERS = "\"'”’»)\\]_」』）》】"
+# The pattern starts with the mark itself, so that the search runs at the speed of a scan.
+_ENDING = re.compile(
+    rf"[.!?…。！？](?:(?<=[。！？])[。！？]*+[”’」』）》】]*+|(?<![。！？])[.!?…]*+[{_CLOSERS}]*+"
+    r"(?:[^\S\n]++(?=[\"'“‘«(\[_¿¡]*+(?P<next>\w))|(?<=[!?])(?=[\u3400-\u9fff])))"
+)
+_NO_ENDING = re.compile(
+    rf"(?:(?<![\w.])(?:{_ABBREVIATIONS.replace('.', '[.]').replace(' ', '|')})"
+    r"|(?<![\w'’])[A-HJ-Z]|^\s*\d+(?:\.\d+)*)\Z",  # also an initial, or an item's number
+    re.MULTILINE,
+)
+
+
+def _break(ending: re.Match[str]) -> str:
+    text, start, following = ending.string, ending.start(), ending["next"] or ""
+    if text[start] == "." and _NO_ENDING.search(text, max(start - 8, 0), start):
+        return ending[0]
+    is_line_end = not text[ending.end() : ending.end() + 16].partition("\n")[0].strip()
+    return ending[0] if following.islower() or is_line_end else f"{ending[0]}\n"
+
+
+def split_sentences(text: str) -> str:
+    """The text with a line end after each sentence. Lines are never joined."""
+    return _ENDING.sub(_break, text)

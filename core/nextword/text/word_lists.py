@@ -1,0 +1,42 @@
+"""Reads a vocabulary that the user supplies."""
+
+from itertools import chain
+
+from nextword.errors import UserError
+from nextword.storage.folder import PathLike
+from nextword.text.reading import read_lines
+from nextword.text.settings import ReadSettings
+from nextword.text.tokenizers import Tokenizer
+from nextword.text.vocabulary import UNKNOWN_SPELLINGS, Vocabulary
+
+
+def read_vocabulary(path: PathLike, tokenizer: Tokenizer, encoding: str = "utf-8") -> Vocabulary:
+    """Words set apart by white space, in the order of their ids; or lines of a word and a number.
+
+    The numbers are ids if they are 0, 1, 2... in any order, as in Kaldi's symbol tables.
+    Otherwise they are counts or scores, and are ignored.
+    """
+    settings = ReadSettings(encoding=encoding, format="text", keep_empty_lines=True)
+    lines = chain.from_iterable(read_lines(path, settings))
+    rows = [row for line in lines if (row := line.encode().split())]
+    if not rows:
+        raise UserError(f"The vocabulary {path} is empty; list a word on each line.")
+    if len(rows) > 1 and all(len(row) == 2 and _is_number(row[1]) for row in rows):
+        by_id = {number: word for word, number in rows}
+        ids = [b"%d" % number for number in range(len(rows))]
+        rows = [[by_id[key]] for key in ids] if by_id.keys() == set(ids) else [r[:1] for r in rows]
+    words = [word.decode() for word in chain.from_iterable(rows)]
+    # A word takes the spelling that the tokenizer would give it, unless that is listed too.
+    taken = set(words)
+    for index, word in enumerate(words):
+        if word not in UNKNOWN_SPELLINGS and (normal := tokenizer.normalize(word)) not in taken:
+            words[index] = normal if len(normal.split()) == 1 else word
+            taken.add(normal)
+    try:
+        return Vocabulary.from_words(words)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def _is_number(field: bytes) -> bool:
+    return field.removeprefix(b"-").replace(b".", b"", 1).isdigit()

@@ -1,0 +1,243 @@
+"""Plans the reading of a corpus: checks and fingerprints its files, and cuts them into chunks."""
+
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, islice, pairwise
+from typing import Any, NamedTuple
+
+import xxhash
+
+from nextword.errors import UserError
+from nextword.executor import Executor
+from nextword.storage.folder import Folder
+from nextword.storage.manifest import MARKER, fingerprint_of
+from nextword.storage.output import check_claimable, claim
+from nextword.text import records
+from nextword.text.decoding import CUTTABLE_SPACE, Source, Tally, decode, text_encoding, too_long
+from nextword.text.files import CorpusFile, compression_of, open_file, shown
+from nextword.text.reading import Piece, format_of, parquet_file
+from nextword.text.settings import MAX_LINE_BYTES, ReadSettings
+
+_READ_BYTES = 1 << 20
+_FILE_COST_BYTES = 1 << 10  # so that a chunk holds a bounded number of tiny files
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """One task's worth of reading."""
+
+    group: str
+    pieces: tuple[Piece, ...]
+    size: int  # as stored
+    is_plain: bool  # uncompressed plain text, so that `size` bounds what it holds
+
+
+@dataclass(frozen=True)
+class Corpus:
+    chunks: list[Chunk]  # in the corpus's order
+    chunk_bytes: int
+    fingerprint: str  # of the files' bytes, formats and groups, and not of where they lie
+
+
+class _Range(NamedTuple):
+    group: str
+    file: Piece
+    start: int
+    stop: int
+    is_whole: bool
+
+
+class _Finding(NamedTuple):
+    """What is learnt of a range. Positions count from the start of the file."""
+
+    digest: str
+    layout: dict[str, Any] | None  # of the file, for its first range
+    first_line_end: int | None = None
+    last_line_end: int | None = None
+    space_end: int | None = None  # where a line that fills the range may be cut
+
+
+@contextmanager
+def planned_corpus(
+    groups: Mapping[str, Sequence[CorpusFile]],
+    settings: ReadSettings,
+    out: Folder,
+    kind: str,
+    executor: Executor,
+    *,
+    chunk_bytes: int | None = None,
+    whole_texts: bool = False,
+) -> Iterator[Corpus]:
+    """Open the job's `Output`, of this `kind`, within the block.
+
+    No chunk mixes groups. With `whole_texts`, a plain file is never cut. Pipes are copied under
+    `out` until the block ends. An `out` that is new and has gained nothing is removed again.
+    """
+    is_new, work = not out.exists(), out / f"work-{uuid.uuid4().hex[:16]}"
+    check_claimable(out, kind)
+    try:
+        with claim(out, kind):
+            files = [(group, *_on_file(file, work)) for group in groups for file in groups[group]]
+            corpus = _plan(files, settings, work, executor, chunk_bytes, whole_texts)
+        yield corpus
+    finally:
+        work.delete()
+        if is_new and all(name.startswith(MARKER) for name in out.names()):
+            with suppress(UserError), claim(out, kind):  # unless another job has taken it
+                out.delete()
+
+
+def _on_file(file: CorpusFile, work: Folder) -> tuple[Piece, int]:
+    if file.size is not None:
+        return Piece(file.uri), file.size
+    name, size, line_bytes = uuid.uuid4().hex, 0, 0
+    with open_file(file.uri) as pipe, work.create(name) as copy:
+        while read := pipe.read(_READ_BYTES):
+            line_bytes = 0 if b"\n" in read or b"\r" in read else line_bytes + len(read)
+            if line_bytes > MAX_LINE_BYTES:
+                raise too_long(shown(file.uri))
+            size += copy.write(read)
+    return Piece((work / name).uri, name=shown(file.uri)), size
+
+
+def _plan(
+    files: list[tuple[str, Piece, int]],
+    settings: ReadSettings,
+    work: Folder,
+    executor: Executor,
+    chunk_bytes: int | None,
+    whole_texts: bool,
+) -> Corpus:
+    total = sum(size for _, _, size in files)
+    step = chunk_bytes or min(max(total // 16 + 1, 1 << 20), 16 << 20)
+    ranges = [
+        _Range(group, file, start, min(start + step, size), size <= step)
+        for group, file, size in files
+        for start in range(0, size or 1, step)
+    ]
+    sizes = [each.stop - each.start for each in ranges]
+    batches = _batches(sizes, [""] * len(sizes), step)
+    found = executor.map(
+        "inspect",
+        partial(_inspect, settings),
+        [ranges[batch] for batch in batches],
+        work,
+        sizes=[sum(sizes[batch]) for batch in batches],
+        unit="B",
+    )
+    findings = [_Finding(*finding) for finding in chain.from_iterable(found)]
+    firsts = [index for index, each in enumerate(ranges) if each.start == 0]
+    parts = []
+    for (group, file, size), (first, end) in zip(
+        files, pairwise([*firsts, len(ranges)]), strict=True
+    ):
+        layout = findings[first].layout or {}
+        pieces = _pieces(file, size, layout, findings[first:end], step, whole_texts)
+        parts += [Chunk(group, (piece,), cost, layout["is_plain"]) for piece, cost in pieces]
+    chunks = [
+        _joined(parts[batch])
+        for batch in _batches([part.size for part in parts], [part.group for part in parts], step)
+    ]
+    identity = [(each.group, *finding[:2]) for each, finding in zip(ranges, findings, strict=True)]
+    return Corpus(chunks, step, fingerprint_of(identity))
+
+
+def _batches(sizes: Sequence[int], groups: Sequence[str], limit: int) -> list[slice]:
+    starts, load = [], 0
+    for index, size in enumerate(sizes):
+        if not index or load + size > limit or groups[index] != groups[index - 1]:
+            starts.append(index)
+            load = 0
+        load += max(size, _FILE_COST_BYTES)
+    return [slice(*bounds) for bounds in pairwise([*starts, len(sizes)])]
+
+
+def _joined(parts: list[Chunk]) -> Chunk:
+    pieces, size = tuple(part.pieces[0] for part in parts), sum(part.size for part in parts)
+    return Chunk(parts[0].group, pieces, size, all(part.is_plain for part in parts))
+
+
+def _pieces(
+    file: Piece,
+    size: int,
+    layout: dict[str, Any],
+    findings: list[_Finding],
+    step: int,
+    whole_texts: bool,
+) -> list[tuple[Piece, int]]:
+    if "field" not in layout or (whole_texts and layout["format"] == "text"):
+        return [(file, size)]
+    whole = replace(file, format=layout["format"], field=layout["field"])
+    if layout["format"] == "parquet":
+        sizes = layout["row_groups"]
+        batches = _batches(sizes, [""] * len(sizes), step)
+        return [(replace(whole, start=at.start, stop=at.stop), sum(sizes[at])) for at in batches]
+    cuts, line_start = {0: False}, 0  # whether each cut is within a line
+    for index, finding in enumerate(findings):
+        if (
+            finding.first_line_end or min((index + 1) * step, size)
+        ) - line_start > MAX_LINE_BYTES + 1:
+            raise too_long(file.name or file.uri)
+        line_start = finding.last_line_end or line_start
+        if index and finding.first_line_end:
+            cuts[finding.first_line_end] = False
+        elif index and finding.space_end and layout["format"] == "text":
+            cuts[finding.space_end] = True
+    return [
+        (replace(whole, start=a, stop=b, is_mid_line=cuts[a], is_last=b == size), b - a)
+        for a, b in pairwise(sorted({*cuts, size}))
+    ]
+
+
+def _inspect(settings: ReadSettings, ranges: list[_Range]) -> list[_Finding]:
+    findings = []
+    for each in ranges:
+        with open_file(each.file.uri) as stream:
+            if each.start:
+                stream.seek(each.start)
+            content = stream.read(each.stop - each.start)
+            if len(content) < each.stop - each.start:
+                raise UserError(f"{each.file.uri} is changing; wait until it is written.")
+            layout = None if each.start else _layout(stream, content[:4096], each, settings)
+        ends = () if each.is_whole else _ends(content, each.start)
+        findings.append(_Finding(xxhash.xxh3_64_hexdigest(content), layout, *ends))
+    return findings
+
+
+def _ends(content: bytes, start: int) -> tuple[int | None, int | None, int | None]:
+    for ending, limit in (b"\n", len(content)), (b"\r", len(content) - 1):  # CR may precede LF
+        if first := content.find(ending, 0, limit) + 1:
+            return start + first, start + content.rfind(ending, 0, limit) + 1, None
+    space = CUTTABLE_SPACE.search(content)
+    return None, None, start + space.end() if space else None
+
+
+def _layout(stream: Any, head: bytes, each: _Range, settings: ReadSettings) -> dict[str, Any]:
+    """A file's format. It has the key `field` if it can be read in ranges."""
+    name = each.file.name or each.file.uri
+    kind, compression = format_of(name, head, settings), compression_of(head)
+    layout: dict[str, Any] = {"format": kind, "is_plain": False}
+    if compression or kind == "arrow":
+        return layout
+    source = Source(name, settings, Tally())
+    if kind == "parquet":
+        with records.table_errors(name, kind):
+            table = parquet_file(stream)
+            for batch in islice(table.iter_batches(4096, use_threads=False), 1):
+                groups = map(table.metadata.row_group, range(table.num_row_groups))
+                layout["row_groups"] = [group.total_byte_size for group in groups]
+                layout["field"] = records.table_field(batch, source)
+        return layout
+    is_utf8 = text_encoding(head, name, settings) == "utf-8"
+    layout["is_plain"] = kind == "text" and (is_utf8 or each.is_whole)
+    if is_utf8 and not each.is_whole and kind == "text":
+        layout["field"] = None
+    elif is_utf8 and not each.is_whole and kind == "jsonl":
+        stream.seek(0)
+        blocks = decode(iter(partial(stream.read, _READ_BYTES), b""), "utf-8", source)
+        lines = chain.from_iterable(block.split(b"\n")[:-1] for block in blocks)
+        layout["field"] = records.json_field(lines, source)
+    return layout

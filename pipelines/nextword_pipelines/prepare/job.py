@@ -1,0 +1,281 @@
+"""The phases of `prepare`, in order: inspect, survey, tokenise, count words, write."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextword.errors import UserError
+from nextword.executor import Executor
+from nextword.settings import to_dict
+from nextword.storage.dataset import KIND, SPLITS, WORD_COUNTS, Dataset, write_column
+from nextword.storage.folder import Folder, PathLike
+from nextword.storage.manifest import MANIFEST, fingerprint_of, open_stored
+from nextword.storage.output import Output
+from nextword.text.codec import Codec
+from nextword.text.reading import read_lines
+from nextword.text.settings import ReadSettings
+from nextword.text.tokenizers import TRAINED, Tokenizer, make_tokenizer
+from nextword.text.vocabulary import Vocabulary
+from nextword.text.word_lists import read_vocabulary
+from nextword_pipelines.corpus import Corpus, planned_corpus
+from nextword_pipelines.prepare import streams
+from nextword_pipelines.prepare.parts import Job, Part, find_repeats, survey, write_exclusions
+from nextword_pipelines.prepare.settings import PrepareSettings
+from nextword_pipelines.prepare.splits import MOST_ANCHORS, choose_blocks, files_by_split
+
+_HELD_OUT_BYTES = 4 << 20  # about a million tokens; a quarter of it for single characters
+# A dataset depends on what these name, and not on where it lay.
+_PATHS = ("user_dictionary", "vocabulary", "like", "valid", "test", "exclude")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A corpus, found and fingerprinted. `inputs` and `recorded` identify its dataset."""
+
+    settings: PrepareSettings
+    executor: Executor
+    corpus: Corpus
+    files: dict[str, int]  # how many each split has
+    tokenizer: Tokenizer
+    vocabulary: Vocabulary | None
+    excluded: Sequence[str]
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        kept = {key: value for key, value in to_dict(self.settings).items() if key not in _PATHS}
+        tokenizer = self.tokenizer
+        return (
+            kept
+            | {key: getattr(tokenizer, key) for key in ("lowercase", "nfkc")}
+            | {"tokenizer": tokenizer.name}
+        )
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        return {
+            "corpus": self.corpus.fingerprint,
+            "tokenizer": self.tokenizer.fingerprint,
+            "vocabulary": self.vocabulary and self.vocabulary.fingerprint,
+            "excluded": fingerprint_of(self.excluded) if self.excluded else None,
+        }
+
+    def write(self, out: PathLike | Folder) -> Dataset:
+        with Output(out, KIND, self.recorded, self.inputs) as output:
+            if output.finished:
+                return Dataset(output.finished)
+            try:
+                files, info = self._run(output)
+            except UserError:  # no rerun on this input can succeed, so its work is of no use
+                output.scratch.delete()
+                output.data.delete()
+                raise
+            for split in SPLITS:
+                info["splits"][split]["files"] = self.files[split]
+            return Dataset(output.commit(files, info))
+
+    def _run(self, output: Output) -> tuple[dict[str, Any], dict[str, Any]]:
+        settings, tokenizer, vocabulary = self.settings, self.tokenizer, self.vocabulary
+        missing = [split for split in SPLITS if not self.files[split]]
+        sets_aside = {"auto": len(missing) == 2, "missing": bool(missing), "none": False}
+        chunks = len(self.corpus.chunks)
+        job = Job(
+            settings,
+            replace(tokenizer, name="whitespace") if settings.pretokenized else tokenizer,
+            output.scratch,
+            output.data,
+            self.corpus.chunk_bytes,
+            anchors=max(16, min(MOST_ANCHORS, 8192 // chunks)) * sets_aside[settings.hold_out],
+            buckets=min(chunks // 8 + 2, 1024) * settings.dedupe,
+            has_exclusions=bool(self.excluded),
+        )
+        if self.excluded:
+            write_exclusions(job, self.excluded)
+        parts, tally = _find_parts(job, self.corpus, missing, self.executor)
+        if tokenizer.name in TRAINED and not tokenizer.model:
+            tokenizer = _trained(job, parts, self.executor)
+            job, vocabulary = replace(job, tokenizer=tokenizer), _own_ids(tokenizer)
+        return _build(job, parts, tally, tokenizer, vocabulary, self.executor)
+
+
+@contextmanager
+def planned(
+    corpus: PathLike | Sequence[PathLike],
+    out: PathLike | Folder,
+    kind: str,
+    settings: PrepareSettings,
+    executor: Executor,
+    exclude_lines: Sequence[str] = (),
+) -> Iterator[Plan]:
+    """For a job that writes `kind` to `out`, which may keep the dataset only as scratch."""
+    root = Folder.at(out)
+    sources = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
+    files = files_by_split(sources, settings, root)
+    codec = _supplied_codec(settings)
+    excluded = [*exclude_lines, *_lines_of(settings.exclude, settings)]
+    counts = {split: len(found) for split, found in files.items()}
+    size = settings.chunk_bytes
+    with planned_corpus(files, settings, root, kind, executor, chunk_bytes=size) as found:
+        yield Plan(settings, executor, found, counts, *codec, excluded)
+
+
+def _lines_of(path: str | None, settings: ReadSettings) -> list[str]:
+    plain = ReadSettings(encoding=settings.encoding, split_sentences=settings.split_sentences)
+    return list(chain.from_iterable(read_lines(path, plain))) if path else []
+
+
+def _own_ids(tokenizer: Tokenizer) -> Vocabulary | None:
+    return tokenizer.segmenter.vocabulary() if tokenizer.is_subword and tokenizer.model else None
+
+
+def _supplied_codec(settings: PrepareSettings) -> tuple[Tokenizer, Vocabulary | None]:
+    """A tokenizer that is yet to be trained has no model."""
+    if settings.like:
+        codec = _codec_of(settings.like)
+        return codec.tokenizer, codec.vocabulary
+    name = settings.tokenizer or "word"
+    tokenizer = Tokenizer(name) if name in TRAINED else make_tokenizer(name)
+    tokenizer = replace(tokenizer, lowercase=settings.lowercase, nfkc=settings.nfkc)
+    if settings.user_dictionary:
+        entries = _lines_of(settings.user_dictionary, ReadSettings(encoding=settings.encoding))
+        tokenizer = replace(tokenizer, model=tokenizer.normalize("\n".join(entries)).encode())
+    if not settings.vocabulary:
+        return tokenizer, _own_ids(tokenizer)
+    if tokenizer.is_subword:
+        raise UserError(f"The tokenizer {name} has its own vocabulary; leave out --vocabulary.")
+    return tokenizer, read_vocabulary(settings.vocabulary, tokenizer, settings.encoding)
+
+
+def _codec_of(model: str) -> Codec:
+    if not model.startswith("models:/") and Folder.at(model).exists(MANIFEST):
+        stored = open_stored(model)
+        if Codec.is_among(stored.manifest.files):
+            return Codec.load(stored.data)
+    from nextword.loading import load
+
+    return load(model).codec
+
+
+def _find_parts(
+    job: Job, corpus: Corpus, missing: Sequence[str], executor: Executor
+) -> tuple[list[Part], Counter[str]]:
+    chunks = list(enumerate(corpus.chunks))
+    tally: Counter[str] = Counter()
+    if not (job.anchors or job.buckets) and all(chunk.is_plain for chunk in corpus.chunks):
+        parts = [Part(at, c.group, c, c.size, c.pieces[0].is_mid_line) for at, c in chunks]
+        return parts, tally
+    sizes = [chunk.size for chunk in corpus.chunks]
+    results = executor.map("read", partial(survey, job), chunks, job.scratch, sizes=sizes, unit="B")
+    parts, train = [], []
+    for chunk, result in zip(corpus.chunks, results, strict=True):
+        tally.update(result["tally"])
+        for found in result["parts"]:
+            source = found["copy"] or chunk
+            parts.append(Part(len(parts), chunk.group, source, found["size"], found["is_mid_line"]))
+            train += [found] * (chunk.group == "train")
+    if job.buckets and train:
+        find_repeats(job, [found["name"] for found in train], executor)
+    if job.anchors:
+        blocks = choose_blocks(
+            [found["size"] for found in train],
+            sum(found["rows"] for found in train),
+            [found["anchors"] for found in train],
+            missing,
+            _HELD_OUT_BYTES // (4 if job.tokenizer.name == "char" else 1),
+        )
+        for index, its_blocks in enumerate(blocks):
+            parts[index] = replace(parts[index], blocks=its_blocks)
+    return parts, tally
+
+
+def _trained(job: Job, parts: Sequence[Part], executor: Executor) -> Tokenizer:
+    from nextword.progress import note
+    from nextword.text.segmenters import train_subwords
+
+    name, kind = "subwords.model", job.tokenizer.name
+    if not job.scratch.exists(name):
+        if not (lines := streams.sample_lines(job, parts, executor)):
+            raise _empty(Counter())
+        note(f"Training {kind} subwords on {sum(map(len, lines)):,} characters.")
+        job.scratch.write_bytes(name, train_subwords(kind, lines, job.settings.subwords))
+    return replace(job.tokenizer, model=job.scratch.read_bytes(name))
+
+
+def _empty(tally: Counter[str]) -> UserError:
+    if tally["bad_lines"] or tally["excluded_lines"]:
+        cause = "were skipped as bad" if tally["bad_lines"] else "are excluded from training"
+        return UserError(f"The corpus is empty, as all its lines {cause}; give other text.")
+    return UserError("The corpus is empty: it has no words to train on; give files that hold text.")
+
+
+def _build(
+    job: Job,
+    parts: Sequence[Part],
+    tally: Counter[str],
+    tokenizer: Tokenizer,
+    vocabulary: Vocabulary | None,
+    executor: Executor,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Write the data files; return their entries and the manifest's figures."""
+    run_parts = partial(executor.map, scratch=job.scratch, sizes=[p.size for p in parts], unit="B")
+    has_held_out = any(part.split != "train" or part.blocks for part in parts)
+    tokenised = run_parts("tokenise", partial(streams.tokenise, job, has_held_out), parts)
+    for result in tokenised:
+        tally.update(result["tally"])
+    words, seen_counts = streams.count_words(job, parts, executor)
+    if not seen_counts[3:].any() and not seen_counts[0]:
+        raise _empty(tally)
+    is_closed = vocabulary is not None and not tokenizer.is_subword
+    if vocabulary is None:
+        vocabulary, counts = Vocabulary.from_counts(words, seen_counts)
+    else:
+        counts = np.zeros(len(vocabulary), np.int64)
+        np.add.at(counts, vocabulary.lookup(words), seen_counts)
+    files = Codec(tokenizer, vocabulary).save(job.data)
+    files[WORD_COUNTS] = write_column(job.data, WORD_COUNTS, "count", counts)
+
+    tokens = [result["tokens"] for result in tokenised]
+    held_out = streams.gather_held_out(job, list(zip(parts, tokens, strict=True)))
+    task = partial(streams.write_shards, job, bool(held_out))
+    written = run_parts("write", task, range(len(parts)))
+    trained = [index for index, shards in enumerate(written) if "train" in shards]
+    shares = streams.shares_in_train(job, held_out, trained) if held_out else {}
+    for result in chain(tokenised, *(shards.values() for shards in written)):
+        files |= result["files"]
+    splits = {}
+    for split in SPLITS:
+        shards = [found[split] for found in written if split in found]
+        splits[split] = {
+            key: sum(s[key] for s in shards) for key in ("tokens", "sentences", "unknown")
+        }
+        splits[split] |= {
+            "shard_tokens": [s["tokens"] for s in shards],
+            "in_train": shares.get(split),
+        }
+    is_word = job.tokenizer.name == "word" and not job.settings.like
+    return files, {
+        "tokenizer": str(tokenizer),
+        "vocabulary_size": len(vocabulary),
+        "closed_vocabulary": is_closed and bool(counts[vocabulary.unk_id] > seen_counts[0]),
+        "distinct_words": words.size - 3,
+        "coverage": _coverage(counts, vocabulary),
+        "documents": tally.pop("documents"),
+        "skipped": dict(sorted((+tally).items())),
+        "looks_tokenised": is_word and tokenised[0]["looks_tokenised"],
+        "splits": splits,
+    }
+
+
+def _coverage(counts: NDArray[np.int64], vocabulary: Vocabulary) -> dict[str, float]:
+    """The share of train's words that the most frequent entries of the vocabulary cover."""
+    known = np.delete(counts, [vocabulary.unk_id, vocabulary.bos_id, vocabulary.eos_id])
+    covered = np.append(0, np.cumsum(np.sort(known)[::-1]))
+    sizes = [size for size in (100, 1000, 10_000, 50_000) if size < len(known)] + [len(known)]
+    return {str(size): covered[size] / (covered[-1] + counts[vocabulary.unk_id]) for size in sizes}

@@ -1,0 +1,186 @@
+"""From parts to token streams, reading the text once.
+
+Each part is tokenised with ids of its own. Their word counts are added up into the vocabulary,
+and each part's ids are then translated.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextword.executor import Executor
+from nextword.storage.dataset import SPLITS, write_column
+from nextword.storage.folder import Folder
+from nextword.text.decoding import Tally
+from nextword.text.octets import Bytes, view
+from nextword.text.rows import Rows
+from nextword.text.spellings import Spellings
+from nextword.text.vocabulary import MARKERS, Vocabulary
+from nextword.text.word_table import WordTable, count_ids, translate_ids
+from nextword_pipelines.prepare.parts import Job, Part, divide, is_among
+
+WordCounts = tuple[Spellings, NDArray[np.int64]]  # the markers come first
+
+_FAN_IN = 32
+_HELD_OUT = "held-out.arrow"
+_SAMPLE_BYTES = 8 << 20
+_MOST_SAMPLED_PARTS = 256
+
+
+def _marker_table() -> WordTable:
+    table = WordTable()
+    table.add_words(*Spellings.of(MARKERS))
+    return table
+
+
+def _write(folder: Folder, name: str, counted: WordCounts, **arrays: NDArray[Any]) -> None:
+    (offsets, spellings), counts = counted
+    folder.write_arrays(
+        name, {"offsets": offsets, "spellings": spellings, "counts": counts, **arrays}
+    )
+
+
+def _looks_tokenised(text: Bytes) -> bool:
+    head = text[:50_000].tobytes()
+    apart, attached = len(re.findall(rb" [,.]\s", head)), len(re.findall(rb"[a-z][,.]\s", head))
+    return apart > 4 + 4 * attached or head.count(b" <unk> ") > 4
+
+
+def tokenise(job: Job, has_held_out: bool, part: Part) -> dict[str, Any]:
+    tally, table = Tally(), _marker_table()
+    text = part.read(job, tally)
+    texts, words, streams, dropped = {part.split: text}, {}, {}, {}
+    if has_held_out or job.buckets or job.has_exclusions:
+        rows = Rows.of(text)
+        masks, dropped = divide(job, part, text, rows)
+        texts = {split: rows.select(text, mask) for split, mask in masks.items()}
+        lengths = np.diff(rows.offsets)
+        for split, mask in masks.items():
+            is_text = mask & (lengths > 1)
+            words[f"{split}_hashes"] = rows.hashes[is_text]
+            if split != "train":
+                words[f"{split}_bytes"] = lengths[is_text]
+    files = {}
+    for split, selected in texts.items():
+        tokens = job.tokenizer.separate(selected)
+        streams[split] = table.add_text(tokens, job.settings.keep_empty_lines)
+        if split != "train" and len(streams[split]):
+            name = f"{split}-{part.index:06d}.txt"
+            files[name] = job.data.write_bytes(name, selected.tobytes())
+    counts = count_ids(streams.get("train", np.empty(0, np.uint32)), table.size)
+    _write(job.scratch, f"words/{part.index}.arrow", (Spellings(*table.arrays()[2:]), counts))
+    job.scratch.write_arrays(f"ids/{part.index}.arrow", streams | words)
+    return {
+        "tokens": {split: len(ids) for split, ids in streams.items() if len(ids)},
+        "files": files,
+        "tally": asdict(tally) | dropped,
+        "looks_tokenised": part.index == 0 and _looks_tokenised(text),
+    }
+
+
+def _add_up(scratch: Folder, names: Sequence[str]) -> WordCounts:
+    table, counts = _marker_table(), np.zeros(len(MARKERS), np.int64)
+    for name in names:
+        arrays = scratch.read_arrays(name)
+        ids = table.add_words(arrays["offsets"], arrays["spellings"])
+        counts = np.pad(counts, (0, table.size - len(counts)))
+        counts[ids] += arrays["counts"]
+    seen = np.flatnonzero((counts > 0) | (np.arange(table.size) < len(MARKERS)))
+    return Spellings(*table.arrays()[2:]).take(seen), counts[seen]
+
+
+def _merge(scratch: Folder, task: tuple[str, Sequence[str]]) -> None:
+    _write(scratch, task[0], _add_up(scratch, task[1]))
+
+
+def count_words(job: Job, parts: Sequence[Part], executor: Executor) -> WordCounts:
+    """The words of the training text. The driver adds up only the last few tables."""
+    names = [f"words/{part.index}.arrow" for part in parts if part.split == "train"]
+    while len(names) > _FAN_IN:
+        tasks = [
+            (f"words/{start}-of-{len(names)}.arrow", names[start : start + _FAN_IN])
+            for start in range(0, len(names), _FAN_IN)
+        ]
+        executor.map(
+            f"merge {len(names)} word lists", partial(_merge, job.scratch), tasks, job.scratch
+        )
+        names = [name for name, _ in tasks]
+    return _add_up(job.scratch, names)
+
+
+def gather_held_out(job: Job, holders: Sequence[tuple[Part, dict[str, int]]]) -> dict[str, Any]:
+    """Store the hashes of the held-out rows, in order, for `write_shards` to look for."""
+    columns: dict[str, list[Any]] = {"hashes": [], "bytes": [], "split": []}
+    for part, tokens in holders:
+        for split in sorted(tokens.keys() - {"train"}):
+            arrays = job.scratch.read_arrays(f"ids/{part.index}.arrow")
+            columns["hashes"].append(arrays[f"{split}_hashes"].copy())
+            columns["bytes"].append(arrays[f"{split}_bytes"].copy())
+            columns["split"].append(np.full(len(columns["bytes"][-1]), SPLITS.index(split)))
+    if not columns["hashes"]:
+        return {}
+    order = np.argsort(np.concatenate(columns["hashes"]), kind="stable")
+    held_out = {key: np.concatenate(arrays)[order] for key, arrays in columns.items()}
+    job.scratch.write_arrays(_HELD_OUT, {"hashes": held_out["hashes"]})
+    return held_out
+
+
+def write_shards(job: Job, has_held_out: bool, index: int) -> dict[str, Any]:
+    vocabulary = Vocabulary.load(job.data)
+    words = job.scratch.read_arrays(f"words/{index}.arrow")
+    arrays = job.scratch.read_arrays(f"ids/{index}.arrow")
+    new_ids = vocabulary.lookup(Spellings(words["offsets"], view(words["spellings"])))
+    shards = {}
+    for split in SPLITS:
+        if len(local := arrays.get(split, ())):
+            name, ids = f"{split}-{index:06d}.arrow", translate_ids(arrays[split], new_ids)
+            shards[split] = {
+                "files": {name: write_column(job.data, name, "id", ids)},
+                "tokens": len(local),
+                "sentences": int(np.count_nonzero(ids == vocabulary.eos_id)),
+                "unknown": int(np.count_nonzero(ids == vocabulary.unk_id)),
+            }
+    if has_held_out and "train" in shards:
+        held_out = job.scratch.read_arrays(_HELD_OUT)["hashes"]
+        is_seen = is_among(held_out, np.sort(arrays["train_hashes"]))
+        job.scratch.write_bytes(f"seen/{index}", np.packbits(is_seen).tobytes())
+    return shards
+
+
+def shares_in_train(job: Job, held_out: dict[str, Any], indices: Sequence[int]) -> dict[str, float]:
+    """The share of each held-out split's bytes that is in lines which train has too."""
+    bits = np.zeros((len(held_out["hashes"]) + 7) // 8, np.uint8)
+    for index in indices:
+        bits |= view(job.scratch.read_buffer(f"seen/{index}"))
+    is_seen = np.unpackbits(bits, count=len(held_out["hashes"]))
+    seen, total = (
+        np.bincount(held_out["split"], weights, len(SPLITS))
+        for weights in (held_out["bytes"] * is_seen, held_out["bytes"])
+    )
+    return {split: seen[at] / total[at] for at, split in enumerate(SPLITS) if total[at]}
+
+
+def _sample(job: Job, share: float, part: Part) -> None:
+    text = part.read(job, Tally())
+    rows = Rows.of(text)
+    is_train = divide(job, part, text, rows)[0]["train"]
+    is_drawn = is_train & ((rows.hashes & np.uint64(0xFFFFFF)) < share * (1 << 24))
+    if not is_drawn.any():
+        is_drawn = is_train & (np.cumsum(is_train) == 1)
+    most = int(4 * share * len(text)) + (1 << 16)  # a line that is drawn may come many times
+    job.scratch.write_bytes(f"sample/{part.index}", rows.select(text, is_drawn)[:most].tobytes())
+
+
+def sample_lines(job: Job, parts: Sequence[Part], executor: Executor) -> list[str]:
+    """A bounded, normalised sample of the training text."""
+    parts = [part for part in parts if part.split == "train"]
+    parts = parts[:: len(parts) // _MOST_SAMPLED_PARTS + 1]
+    share = min(_SAMPLE_BYTES / max(sum(part.size for part in parts), 1), 1.0)
+    executor.map("sample", partial(_sample, job, share), parts, job.scratch)
+    text = b"\n".join(job.scratch.read_bytes(f"sample/{part.index}") for part in parts)
+    return list(filter(None, job.tokenizer.normalize(text.decode(errors="ignore")).split("\n")))
