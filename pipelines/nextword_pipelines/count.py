@@ -1,7 +1,10 @@
 """Counts n-grams into sharded tables, with one shuffle. Several inputs are counted as one text."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,11 +18,14 @@ from nextword.ngram.layout import Bounds, shard_name
 from nextword.ngram.settings import DEFAULT_ORDER, CountSettings
 from nextword.ngram.sharding import MAX_SHARDS, SAMPLES_PER_SHARD, plan_bounds
 from nextword.ngram.sources import Source, merge_vocabularies, renumber
-from nextword.settings import to_dict
 from nextword.storage.folder import Folder, PathLike
+from nextword.storage.manifest import MARKER, Stored
 from nextword.storage.output import Output
+from nextword.text.settings import ReadSettings
 from nextword.text.tokenizers import Tokenizer
 from nextword_pipelines.runner import BeamExecutor
+
+Settings = TypeVar("Settings", bound=CountSettings)
 
 _MOST_PART_WORDS = 20 << 20  # of records in one scatter task, at 8 bytes each in memory
 
@@ -29,21 +35,50 @@ def count(
     out: PathLike | Folder,
     settings: CountSettings | None = None,
     *,
-    tokenizer: Tokenizer | None = None,
     executor: Executor | None = None,
 ) -> CountTables:
-    """Count the train split of datasets, adding any count tables and count files among `sources`.
+    """Count the train split of datasets, adding any count tables and count files among them."""
+    inputs, texts = open_inputs(sources, ReadSettings(), partial(Tokenizer, "whitespace"))
+    if texts:
+        raise UserError(
+            f"{texts[0]} is not a dataset or counts; make a dataset with `nextword prepare`, or "
+            "give the text to `nextword ngram`."
+        )
+    settings = with_order(settings or CountSettings(), inputs)
+    return count_inputs(inputs, out, settings, executor or BeamExecutor())
 
-    `tokenizer` is that of a count file that does not name its own.
-    """
-    settings, inputs = settings or CountSettings(), open_inputs(sources, tokenizer)
+
+def count_inputs(
+    inputs: Sequence[Input], out: PathLike | Folder, settings: CountSettings, executor: Executor
+) -> CountTables:
     if any(Folder.at(out).uri == given.name for given in inputs):
         raise UserError(f"{out} is one of the inputs; give --out another folder.")
+    recorded = {field.name: getattr(settings, field.name) for field in fields(CountSettings)}
     fingerprints = {"sources": [given.fingerprint for given in inputs]}
-    with Output(out, counts.KIND, to_dict(settings), fingerprints) as output:
-        if output.finished:
-            return CountTables(output.finished)
-        return _count(inputs, output, settings, executor or BeamExecutor())
+    with Output(out, counts.KIND, recorded, fingerprints) as output, discarded_if_refused(output):
+        return CountTables(output.finished or _count(inputs, output, settings, executor))
+
+
+@contextmanager
+def discarded_if_refused(output: Output) -> Iterator[None]:
+    """No rerun on the same input can succeed after a UserError, so the work is of no use."""
+    try:
+        yield
+    except UserError:
+        if not output.finished:
+            output.scratch.delete()
+            output.data.delete()
+            if all(name.startswith((MARKER, "work-")) for name in output.root.names()):
+                output.root.delete()
+        raise
+
+
+def with_order(settings: Settings, inputs: Sequence[Input]) -> Settings:
+    """The settings with their order filled in, unless it waits on a file."""
+    if not settings.order and any(given.is_file for given in inputs):
+        return settings
+    held = [(given.name, given.tables.order) for given in inputs if given.tables]
+    return replace(settings, order=resolve_order(settings.order, held))
 
 
 def resolve_order(wanted: int | None, held: Sequence[tuple[str, int | None]]) -> int:
@@ -60,7 +95,7 @@ def resolve_order(wanted: int | None, held: Sequence[tuple[str, int | None]]) ->
 
 def _count(
     inputs: Sequence[Input], output: Output, settings: CountSettings, executor: Executor
-) -> CountTables:
+) -> Stored:
     scratch = output.scratch
     sources = [given.read(scratch / f"input-{index}") for index, given in enumerate(inputs)]
     order = resolve_order(settings.order, [(source.name, source.order) for source in sources])
@@ -73,11 +108,12 @@ def _count(
     part_size = min(max(2 * settings.shard_tokens, tokens // 64), _MOST_PART_WORDS // order)
     parts: list[Part] = []
     for index, (source, ids) in enumerate(zip(sources, merged_ids, strict=True)):
-        parts += renumber(source.parts(order, part_size), capped_ids[ids], scratch, f"ids-{index}")
+        ids = capped_ids[ids if source.part_ids is None else ids[source.part_ids]]
+        parts += renumber(source.parts(order, part_size), ids, scratch, f"ids-{index}")
 
     bounds = _plan(parts, order, settings.shard_tokens, scratch, executor)
     is_weighted = any(source.order for source in sources)
-    most = 3 * max(settings.shard_tokens, tokens // MAX_SHARDS)
+    most = 3 * max(settings.shard_tokens, sum(part.size for part in parts) // MAX_SHARDS)
     job = CountJob(
         order, len(vocabulary), bounds, len(parts), is_weighted, most, output.data, scratch
     )
@@ -96,8 +132,9 @@ def _count(
         counts.BOUNDS_FILE, {"bounds": bounds.ravel()}
     )
     info = {"order": order, "tokens": tokens, **summarise(tallies), "shard_sizes": sizes}
+    info |= {"tokenizer": str(sources[0].codec.tokenizer), "vocabulary_size": len(vocabulary)}
     info |= _provenance(sources, is_capped=len(vocabulary) < len(every_word))
-    return CountTables(output.commit(files, info))
+    return output.commit(files, info)
 
 
 def _plan(
@@ -120,6 +157,7 @@ def _provenance(sources: Sequence[Source], is_capped: bool) -> dict[str, Any]:
     facts: dict[str, Any] = {
         "vocabulary_limit": "capped" if is_capped else min(limits, default=None)
     }
+    facts["is_complete"] = all(source.is_complete for source in sources)
     if len(sources) == 1 and sources[0].lineage:
         facts["dataset"] = sources[0].lineage
     return facts

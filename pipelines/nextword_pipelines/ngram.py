@@ -1,53 +1,163 @@
-"""Builds an n-gram model from count tables, counting and preparing first where it has to."""
+"""Builds an n-gram model from count tables, preparing and counting first where it has to."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import fields
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
 
+from nextword.errors import UserError
 from nextword.executor import Executor
 from nextword.ngram import layout
+from nextword.ngram.arpa import is_arpa
 from nextword.ngram.counts import CountTables
 from nextword.ngram.estimation import Estimation
-from nextword.ngram.inputs import Location, open_inputs
+from nextword.ngram.inputs import Input, Location, open_inputs, stored_input
 from nextword.ngram.model import NgramModel
-from nextword.ngram.settings import CountSettings, NgramSettings
+from nextword.ngram.settings import NgramSettings
+from nextword.ngram.smoothing import traits_of
 from nextword.settings import to_dict
 from nextword.storage.folder import Folder, PathLike
-from nextword.storage.manifest import Stored
+from nextword.storage.manifest import Manifest, Stored
 from nextword.storage.output import Output
-from nextword_pipelines.count import count, resolve_order
+from nextword.text.tokenizers import TRAINED, Tokenizer, make_tokenizer
+from nextword_pipelines.count import count_inputs, discarded_if_refused, resolve_order, with_order
+from nextword_pipelines.prepare import PrepareSettings
+from nextword_pipelines.prepare.job import planned
 from nextword_pipelines.runner import BeamExecutor
+
+_TOKENIZER_SETTINGS = ("tokenizer", "lowercase", "nfkc")
 
 
 def build_ngram(
     sources: Location | Sequence[Location],
     out: PathLike | Folder,
     settings: NgramSettings | None = None,
+    text_settings: PrepareSettings | None = None,
     *,
     executor: Executor | None = None,
 ) -> NgramModel:
+    """The model of all `sources` together: text, datasets, count tables and count files.
+
+    All the text is used, and is read as `text_settings` say; of a dataset, its train split.
+    """
+    return NgramModel(store_ngram(sources, out, settings, text_settings, executor).on_disk())
+
+
+def build_arpa(
+    sources: Location | Sequence[Location],
+    out: PathLike,
+    settings: NgramSettings | None = None,
+    text_settings: PrepareSettings | None = None,
+    *,
+    executor: Executor | None = None,
+) -> Manifest:
+    """As `build_ngram`, to an ARPA file. Returns the manifest of the model behind it."""
+    from nextword.ngram.arpa.writing import write_arpa
+
     settings, executor = settings or NgramSettings(), executor or BeamExecutor()
-    inputs = open_inputs(sources, None)
-    fingerprints = {"sources": [given.fingerprint for given in inputs]}
-    with Output(out, layout.KIND, to_dict(settings), fingerprints) as output:
-        if not (stored := output.finished):
-            tables = inputs[0].tables
-            if not tables or len(inputs) > 1 or settings.vocab_size or settings.vocab_min_count:
-                counting = CountSettings(
-                    **{f.name: getattr(settings, f.name) for f in fields(CountSettings)}
+    if not traits_of(settings.smoothing, settings.order or 2).has_arpa_form:
+        raise UserError(
+            f"A model with {settings.smoothing} smoothing has no exact ARPA form; give --out a "
+            "folder, or choose kneser-ney, witten-bell or katz."
+        )
+    target = Folder.at(out)
+    if target.exists() and not target.info().is_file:
+        raise UserError(f"{target} is a folder; give --out another name.")
+    parent, _, name = target.uri.rpartition("/")
+    work = Folder(f"{parent}/.{name}.model")  # a rerun finds its finished work here
+    model = build_ngram(sources, work, settings, text_settings, executor=executor)
+    write_arpa(model, target.uri, workers=executor.workers)
+    work.delete()
+    return model.stored.manifest
+
+
+def store_ngram(
+    sources: Location | Sequence[Location],
+    out: PathLike | Folder,
+    settings: NgramSettings | None,
+    text_settings: PrepareSettings | None,
+    executor: Executor | None,
+) -> Stored:
+    """As `build_ngram`, without opening the model, which would fetch it from an object store."""
+    if is_arpa(Folder.at(out).uri):
+        raise UserError(f"{out} names an ARPA file; give a folder, or call build_arpa.")
+    reading, executor = text_settings or PrepareSettings(), executor or BeamExecutor()
+    inputs, texts = open_inputs(sources, reading, lambda: _named_tokenizer(reading))
+    for text in filter(is_arpa, texts):
+        raise UserError(f"{os.fspath(text)} is a model already; see `nextword convert`.")
+    if not texts:
+        _refuse_unused(reading, inputs)
+    settings = with_order(settings or NgramSettings(), inputs)
+    recorded = to_dict(settings)
+    fingerprints: dict[str, Any] = {"sources": [given.fingerprint for given in inputs]}
+    with ExitStack() as stack:
+        if texts:
+            all_train = replace(reading, hold_out="none")
+            plan = stack.enter_context(planned(texts, out, layout.KIND, all_train, executor))
+            recorded, fingerprints = plan.recorded | recorded, plan.inputs | fingerprints
+        output = stack.enter_context(Output(out, layout.KIND, recorded, fingerprints))
+        if output.finished:
+            return output.finished
+        stack.enter_context(discarded_if_refused(output))
+        facts = {}
+        if texts:
+            dataset = plan.write(output.scratch / "dataset").stored
+            facts = {key: dataset.manifest.info[key] for key in ("skipped", "looks_tokenised")}
+            inputs.append(stored_input(dataset))
+        tables = inputs[0].tables
+        if not tables or len(inputs) > 1 or settings.vocab_size or settings.vocab_min_count:
+            tables = count_inputs(inputs, output.scratch / "counts", settings, executor)
+        if not texts and "dataset" in tables.stored.manifest.info:
+            facts["dataset"] = tables.stored.manifest.info["dataset"]
+        return _estimate(tables, output, settings, facts, executor)
+
+
+def _named_tokenizer(reading: PrepareSettings) -> Tokenizer:
+    name = reading.tokenizer or "whitespace"
+    return make_tokenizer(name, lowercase=reading.lowercase, nfkc=reading.nfkc)
+
+
+def _refuse_unused(reading: PrepareSettings, inputs: Sequence[Input]) -> None:
+    """With no text to read, an option for text may only repeat what the inputs already are."""
+    defaults = to_dict(PrepareSettings())
+    for name, value in to_dict(reading).items():
+        for given in inputs if value != defaults[name] else ():
+            if name == "tokenizer":
+                own = value if value in TRAINED else make_tokenizer(value).name
+                is_met = own == given.tokenizer.name
+            elif name in _TOKENIZER_SETTINGS:
+                is_met = getattr(given.tokenizer, name)
+            else:
+                is_met = name == "encoding" and given.is_file
+            if not is_met:
+                raise UserError(
+                    f"--{name.replace('_', '-')} applies to text, and {given.name} is tokenised "
+                    f"already ({given.tokenizer}); leave the option out, or start from the text."
                 )
-                tables = count(sources, output.scratch / "counts", counting, executor=executor)
-            stored = _estimate(tables, output, settings, executor)
-    return NgramModel(stored.on_disk())
 
 
 def _estimate(
-    tables: CountTables, output: Output, settings: NgramSettings, executor: Executor
+    tables: CountTables,
+    output: Output,
+    settings: NgramSettings,
+    facts: dict[str, Any],
+    executor: Executor,
 ) -> Stored:
     order = resolve_order(settings.order, [(tables.stored.root.uri, tables.order)])
+    settings = replace(settings, order=order)  # which checks `min_counts` against it
     job, codec, unigrams = Estimation.begin(tables, settings, order, output.data, output.scratch)
-    sizes = tables.shard_sizes if order > 1 else []
+    sizes, smoother = tables.shard_sizes if order > 1 else [], job.smoother
     shards = executor.map(
         "estimate", job.finish_shard, range(len(sizes)), output.scratch, sizes=sizes, unit="tokens"
     )
+    facts = facts | {
+        "tokenizer": str(codec.tokenizer),
+        "vocabulary_size": len(codec.vocabulary),
+        "tokens": int(tables.word_counts.sum()),
+        "fallback_orders": smoother.fallback_orders,
+    }
+    if settings.smoothing in ("kneser-ney", "katz"):
+        facts["discounts"] = smoother.discounts
     files = codec.save(output.data)
-    return layout.commit_model(output, files, unigrams, job.bounds, shards, job.smoother.traits, {})
+    return layout.commit_model(output, files, unigrams, job.bounds, shards, smoother.traits, facts)

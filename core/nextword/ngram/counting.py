@@ -1,4 +1,4 @@
-"""The tasks that make count tables: sample, scatter, count each shard, and sum what shards share."""
+"""The tasks that make count tables: sample, scatter, count a shard, and sum what shards share."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

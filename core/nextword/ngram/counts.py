@@ -65,9 +65,13 @@ class CountTables:
             self.bounds: Bounds = self.data.read_arrays(BOUNDS_FILE)["bounds"].reshape(
                 self.shards, max(self.order - 1, 1)
             )
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, OverflowError):
             raise damaged(stored.root / MANIFEST) from None
-        self.codec = Codec.load(self.data)
+        self.codec, self.is_complete = Codec.load(self.data), bool(info.get("is_complete"))
+        if not self.order or not NO_WORD <= self.bounds.min() <= self.bounds.max() < len(
+            self.codec.vocabulary
+        ):
+            raise damaged(self.data / BOUNDS_FILE)
 
     @classmethod
     def open(cls, location: PathLike | Folder) -> Self:
@@ -137,7 +141,8 @@ def write_count_shard(data: Folder, shard: int, levels: Sequence[CountLevel]) ->
     arrays = {}
     for depth, level in enumerate(levels):
         arrays |= {f"{name}{depth}": array for name, array in vars(level).items()}
-        narrowest = np.min_scalar_type(level.counts.max(initial=0))
+        is_signed = level.counts.min(initial=0) < 0  # a share of counts that were cut off
+        narrowest = np.int64 if is_signed else np.min_scalar_type(level.counts.max(initial=0))
         arrays[f"counts{depth}"] = level.counts.astype(narrowest)
     del arrays[f"first_child{len(levels) - 1}"]
     return data.write_arrays(shard_name(shard), arrays)

@@ -33,6 +33,7 @@ class Estimation:
     """What every task of one job knows."""
 
     smoother: Smoother
+    lists_all: bool  # even n-grams with no count, which cut-off counts have as prefix or suffix
     tables: Folder
     table_bounds: Bounds
     bounds: Bounds  # the model's
@@ -44,42 +45,44 @@ class Estimation:
         cls, tables: CountTables, settings: NgramSettings, order: int, data: Folder, scratch: Folder
     ) -> tuple[Self, Codec, Values]:
         """Estimate the unigrams, and leave them for the shards' tasks."""
-        words, root = tables.codec.vocabulary, tables.root
-        is_word = root.counts >= (settings.min_count(1) if settings.min_count(1) > 1 else 0)
+        if not tables.is_complete and max(settings.min_counts) > 1:
+            raise UserError(
+                "These counts are cut off already, or are not those of whole sentences; leave out "
+                "--min-counts."
+            )
+        words, root, least = tables.codec.vocabulary, tables.root, settings.min_count(1)
+        is_word = (root.counts >= least) | (least == 1)
         is_word[[words.unk_id, words.bos_id, words.eos_id]] = True
-        smoother = Smoother.fit(
-            settings, order, int(is_word.sum()) - 1, tables.stored.manifest.info
-        )
-        uniform = is_word / smoother.words
+        size = int(is_word.sum()) - 1
+        smoother = Smoother.fit(settings, order, size, tables.stored.manifest.info)
+        uniform = is_word / size
         uniform[words.bos_id] = 0
-        probabilities = _estimate(
-            smoother, 1, root, is_word & (root.counts > 0), uniform
-        ).probabilities
-        probabilities[words.bos_id] = 0
+        unigrams = _estimate(smoother, 1, root, is_word & (root.counts > 0), uniform).probabilities
+        unigrams[words.bos_id] = 0
 
         # A dropped word takes the next kept word's id, which keeps the bounds in order.
-        new_ids = (np.cumsum(is_word) - is_word).astype(np.uint32)
-        scratch.write_arrays(
-            _ROOT_FILE,
-            {"probabilities": probabilities, "new_ids": new_ids, "is_word": is_word.view(np.uint8)},
-        )
-        old = tables.bounds
-        follows_dropped = np.cumsum(~is_word[old], axis=1) - ~is_word[old] > 0
+        new_ids, old = _ranks(is_word)[:-1], tables.bounds
+        scratch.write_arrays(_ROOT_FILE, {"probabilities": unigrams, "new_ids": new_ids})
+        follows_dropped = np.cumsum(~is_word[old], axis=1) > ~is_word[old]
         bounds = np.where((old == NO_WORD) | follows_dropped, NO_WORD, new_ids.view(np.int32)[old])
         if not is_word.all():
-            words = words.capped(root.counts, None, settings.min_count(1))[0]
-        job = cls(smoother, tables.data, old, bounds, data, scratch)
-        return job, tables.codec.with_vocabulary(words), _log(probabilities[is_word])
+            words = words.capped(root.counts, None, least)[0]
+        lists_all = not tables.is_complete and smoother.traits.has_arpa_form
+        job = cls(smoother, lists_all, tables.data, old, bounds, data, scratch)
+        return job, tables.codec.with_vocabulary(words), _log(unigrams[is_word])
 
     def finish_shard(self, shard: int) -> WrittenShard:
         """The task that writes one shard of the model. Safe to run again."""
         root = self.scratch.read_arrays(_ROOT_FILE)
         try:
-            levels, kept = self._estimate_shard(shard, root["probabilities"])
-            if not all(is_kept.all() for is_kept in kept):
-                levels = _prune(levels, kept)
-            if len(root["new_ids"]) > self.smoother.words + 1:
-                levels = [_renumber(level, root["is_word"], root["new_ids"]) for level in levels]
+            levels, listed = self._estimate_shard(shard, root["probabilities"])
+            if not all(is_listed.all() for is_listed in listed):
+                levels = _prune(levels, listed)
+            if len(ids := root["new_ids"]) > self.smoother.words + 1:
+                levels = [
+                    replace(level, words=ids[level.words], successors=ids[level.successors])
+                    for level in levels
+                ]
         except LookupError:
             raise layout.damaged(self.tables / layout.shard_name(shard)) from None
         newest = levels[0].words
@@ -90,34 +93,28 @@ class Estimation:
     def _estimate_shard(
         self, shard: int, unigrams: Probabilities
     ) -> tuple[list[Level], list[Mask]]:
-        smoother, levels, kept = self.smoother, [], []
+        smoother, levels, listed = self.smoother, [], []
         tables = counts.read_count_shard(self.tables, shard, smoother.order)
-        shorter, shared = unigrams[tables[0].successors], dict[Context, _Node]()
+        found, shared = unigrams[tables[0].successors], dict[Context, _Node]()
         for depth, table in enumerate(tables[1:], 1):
-            order = depth + 1
+            order, firsts = depth + 1, table.first_successor
             is_kept = table.counts >= smoother.settings.min_count(order)
-            extensions = (
-                counts.extensions(tables, depth) if smoother.uses_extensions(order) else None
-            )
-            lower = shorter.take(table.suffixes)
-            shorter, weights = smoother.level(
-                order, table.first_successor, table.counts, extensions, is_kept, lower
-            )
-            level = _level(table, shorter, weights)
+            older = counts.extensions(tables, depth) if smoother.uses_extensions(order) else None
+            lower = found.take(table.suffixes)
+            found, weights = smoother.level(order, firsts, table.counts, older, is_kept, lower)
+            level, is_listed = _level(table, found, weights), is_kept | self.lists_all
             for context, node in counts.split_nodes(self.table_bounds, shard, depth).items():
                 whole = shared[context] = self._shared_node(context, shared, unigrams)
                 rows = table.rows(node)
                 places = np.searchsorted(whole.successors, table.successors[rows])
-                shorter[rows], is_kept[rows], level.backoffs[node] = (
-                    whole.probabilities[places],
-                    False,
-                    0,
-                )
+                found[rows] = whole.probabilities[places]
+                is_listed[rows], level.backoffs[node] = False, 0
                 if bound(self.table_bounds, shard)[:-1][:depth] != context:  # this shard owns it
-                    level, is_kept = _with_last(level, whole), np.append(is_kept, whole.is_kept)
+                    level = _with_last(level, whole)
+                    is_listed = np.append(is_listed, whole.is_kept | self.lists_all)
             levels.append(level)
-            kept.append(is_kept)
-        return levels, kept
+            listed.append(is_listed)
+        return levels, listed
 
     def _shared_node(
         self, context: Context, shared: dict[Context, _Node], unigrams: Probabilities
@@ -186,15 +183,6 @@ def _prune(levels: list[Level], kept: list[Mask]) -> list[Level]:
         )
         children = _ranks(is_needed)
     return pruned[::-1]
-
-
-def _renumber(level: Level, is_word: NDArray[np.uint8], new_ids: Index) -> Level:
-    if not (is_word[level.words].all() and is_word[level.successors].all()):
-        raise UserError(
-            "The counts hold an n-gram that is more frequent than one of its words; mend them, or "
-            "start --min-counts with 1."
-        )
-    return replace(level, words=new_ids[level.words], successors=new_ids[level.successors])
 
 
 def _ranks(is_kept: NDArray[np.bool_]) -> Index:

@@ -3,48 +3,86 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from nextword.errors import UserError
 from nextword.ngram import counts
+from nextword.ngram.count_files import is_count_file, open_count_file
+from nextword.ngram.count_import import file_source
 from nextword.ngram.counts import CountTables
 from nextword.ngram.sources import Source, stream_source, table_source
 from nextword.storage import dataset
 from nextword.storage.dataset import Dataset
 from nextword.storage.folder import Folder, PathLike
-from nextword.storage.manifest import open_stored
+from nextword.storage.manifest import MANIFEST, MARKER, Stored, fingerprint_of, open_stored
+from nextword.text.files import find_files
+from nextword.text.settings import ReadSettings
 from nextword.text.tokenizers import Tokenizer
 
-Location = PathLike | Folder | Dataset | CountTables
+Location = PathLike | Dataset | CountTables
 
 
 @dataclass(frozen=True)
 class Input:
     name: str
     fingerprint: str
+    tokenizer: Tokenizer
     read: Callable[[Folder], Source]  # given a scratch folder
     tables: CountTables | None = None
-
-
-def as_list(locations: Location | Sequence[Location]) -> list[Location]:
-    is_one = isinstance(locations, str | os.PathLike | Folder | Dataset | CountTables)
-    return [locations] if is_one else list(locations)  # type: ignore[list-item, arg-type]
+    is_file: bool = False  # whose order is known only once it is read
 
 
 def open_inputs(
-    locations: Location | Sequence[Location], tokenizer: Tokenizer | None
-) -> list[Input]:
-    if not (locations := as_list(locations)):
-        raise UserError("There is nothing to count; give a dataset or counts.")
-    return [_open(location, tokenizer) for location in locations]
+    locations: Location | Sequence[Location],
+    reading: ReadSettings,
+    tokenizer: Callable[[], Tokenizer],
+) -> tuple[list[Input], list[PathLike]]:
+    """The datasets, count tables and count files among `locations`, and the rest, which are text.
+
+    `tokenizer` gives that of a count file that does not name its own.
+    """
+    inputs, texts = list[Input](), list[PathLike]()
+    is_one = isinstance(locations, str | os.PathLike | Dataset | CountTables)
+    for location in [locations] if is_one else locations:  # type: ignore[union-attr]
+        if isinstance(location, Dataset | CountTables):
+            inputs.append(stored_input(location.stored))
+        elif _is_stored(Folder.at(location)):
+            inputs.append(stored_input(open_stored(location, dataset.KIND, counts.KIND)))
+        elif not reading.format and (files := _count_files(location, reading.encoding)):
+            inputs += [_file_input(uri, reading.encoding, tokenizer()) for uri in files]
+        else:
+            texts.append(location)
+    if not inputs and not texts:
+        raise UserError("There is nothing to count; give a corpus, a dataset or counts.")
+    return inputs, texts
 
 
-def _open(location: Location, tokenizer: Tokenizer | None) -> Input:
-    if isinstance(location, Dataset | CountTables):
-        stored = location.stored
-    else:
-        stored = open_stored(location, dataset.KIND, counts.KIND)
+def stored_input(stored: Stored) -> Input:
     name, fingerprint = stored.root.uri, stored.content_fingerprint
     if stored.manifest.kind == dataset.KIND:
-        return Input(name, fingerprint, lambda _: stream_source(Dataset(stored)))
+        text = Dataset(stored)
+        return Input(name, fingerprint, text.codec.tokenizer, lambda _: stream_source(text))
     tables = CountTables(stored)
-    return Input(name, fingerprint, lambda _: table_source(tables), tables)
+    return Input(name, fingerprint, tables.codec.tokenizer, lambda _: table_source(tables), tables)
+
+
+def _is_stored(place: Folder) -> bool:
+    if place.uri.startswith(("http://", "https://")) or place.info().is_file:
+        return False
+    return place.exists(MARKER) or (
+        place.exists(MANIFEST) and any(name.startswith("data-") for name in place.names())
+    )
+
+
+def _count_files(location: PathLike, encoding: str) -> list[str]:
+    """The files of a path, folder or glob, if the first of them holds counts."""
+    files = [file for file in find_files(location) if not file.uri.endswith(".counts.json")]
+    is_counts = files and files[0].size and is_count_file(files[0].uri, encoding)
+    return [file.uri for file in files] if is_counts else []
+
+
+def _file_input(uri: str, encoding: str, tokenizer: Tokenizer) -> Input:
+    file = open_count_file(uri, encoding, tokenizer)
+    notes = (file.tokenizer.fingerprint, file.unknown_word, file.order, file.vocabulary_limit)
+    fingerprint = fingerprint_of(Folder.at(uri).entry(""), encoding, notes)
+    return Input(uri, fingerprint, file.tokenizer, partial(file_source, file), is_file=True)

@@ -52,6 +52,16 @@ def good_turing_discounts(counts_of_counts: list[int]) -> tuple[float, ...] | No
     return None
 
 
+def traits_of(method: str, order: int) -> Traits:
+    return Traits(
+        smoothing=method,
+        is_distribution=method != "stupid-backoff",
+        has_zeros=method == "mle",
+        backoff_is_floor=method in ("mle", "add-delta") and order > 1,
+        step_backoff=float(np.log(STUPID_WEIGHT)) if method == "stupid-backoff" else 0.0,
+    )
+
+
 @dataclass(frozen=True)
 class Smoother:
     settings: NgramSettings
@@ -78,14 +88,7 @@ class Smoother:
 
     @property
     def traits(self) -> Traits:
-        method = self.settings.smoothing
-        return Traits(
-            smoothing=method,
-            is_distribution=method != "stupid-backoff",
-            has_zeros=method == "mle",
-            backoff_is_floor=method in ("mle", "add-delta") and self.order > 1,
-            step_backoff=float(np.log(STUPID_WEIGHT)) if method == "stupid-backoff" else 0.0,
-        )
+        return traits_of(self.settings.smoothing, self.order)
 
     def uses_extensions(self, order: int) -> bool:
         return self.settings.smoothing == "kneser-ney" and order < self.order
@@ -102,6 +105,7 @@ class Smoother:
         """`lower` is the probability of each n-gram's suffix, and is overwritten with its own."""
         method, weights = self.settings.smoothing, np.empty(len(firsts) - 1)
         counts = counts.astype(np.int64)
+        counts.clip(0, out=counts)  # the kernels index by them
         if extensions is not None and self.uses_extensions(order):
             _adjust(counts, extensions.astype(np.uint32, copy=False))
         firsts = firsts.view()

@@ -28,10 +28,12 @@ class Source:
     name: str
     codec: Codec
     word_counts: Counts
-    parts: Callable[[int, int], Sequence[Part]]  # for an order and a size; in its own ids
+    parts: Callable[[int, int], Sequence[Part]]  # for an order and a size
     order: int | None = None  # of its longest n-grams; a stream has any
     limit: str | None = None  # 'capped' or 'supplied', if words outside its vocabulary were lost
     lineage: dict[str, Any] | None = None  # the dataset that it came from
+    is_complete: bool = True  # whether it has every n-gram of some whole sentences
+    part_ids: Index | None = None  # its id for each id of its parts, where the two differ
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,7 @@ def table_source(tables: CountTables) -> Source:
         order=tables.order,
         limit=info.get("vocabulary_limit"),
         lineage=info.get("dataset"),
+        is_complete=tables.is_complete,
     )
 
 

@@ -1,7 +1,7 @@
 """Grows one shard's tree of contexts from flat records, and flattens it again.
 
 The records are sorted by predicted word, and then, for each older word in turn, stably by (context
-so far, that word). Both and the position share one 64-bit key, so NumPy's vector sort does the work.
+so far, that word). Both and the position share one 64-bit key, so NumPy's vector sort can do it.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,0 +1,83 @@
+"""Writes count tables with their words spelled out: as SRILM's count text, or as Parquet."""
+
+import json
+import os
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+from nextword.errors import UserError
+from nextword.ngram import counts
+from nextword.ngram.count_files import NOTES_KEY, as_lines, join, notes_path
+from nextword.ngram.counting import shared_contexts
+from nextword.ngram.counts import Counts, CountTables
+from nextword.ngram.layout import damaged
+from nextword.ngram.sharding import Records
+from nextword.ngram.tree import ngram_records
+from nextword.progress import Progress
+from nextword.storage.folder import Folder, PathLike, to_arrow
+
+SCHEMA = pa.schema({"ngram": pa.large_string(), "order": pa.uint8(), "count": pa.int64()})
+
+
+def write_counts(tables: CountTables | PathLike, out: PathLike) -> None:
+    """Write Parquet if `out` ends in `.parquet`, and otherwise text, compressed by its ending."""
+    tables = tables if isinstance(tables, CountTables) else CountTables.open(tables)
+    words, info = tables.codec.vocabulary, tables.stored.manifest.info
+    notes = {
+        "tokenizer": tables.codec.tokenizer.to_dict(),
+        "unknown_word": words[words.unk_id],
+        "order": tables.order,
+        "vocabulary_limit": info.get("vocabulary_limit"),
+    }
+    target = Folder.at(out)
+    if target.exists() and not target.info().is_file:
+        raise UserError(f"{target} is a folder; give the name of a file.")
+    if os.fspath(out).lower().endswith(".parquet"):
+        schema = SCHEMA.with_metadata({NOTES_KEY: json.dumps(notes)})
+        options = {"use_dictionary": ["order", "count"], "write_statistics": ["order", "count"]}
+        with target.create("") as stream, parquet.ParquetWriter(stream, schema, **options) as file:
+            for batch in _batches(tables):
+                file.write_batch(batch)
+        return
+    with target.create("") as stream:
+        for batch in _batches(tables):
+            stream.write(as_lines(batch["ngram"], batch["count"]))
+    Folder.at(notes_path(target.uri)).write_bytes("", json.dumps(notes).encode())
+
+
+def _batches(tables: CountTables) -> Iterator[pa.RecordBatch]:
+    words = tables.codec.vocabulary.words
+    with Progress("write", sum(tables.stored.manifest.info["ngrams"]), "n-grams") as progress:
+        for records, totals in _ngrams(tables):
+            if records.min(initial=0) < 0 or records.max(initial=0) >= len(words):
+                raise damaged(tables.data)
+            spelled = join([words.take(to_arrow(ids)) for ids in records[::-1]], " ")
+            orders = np.full(len(totals), len(records), np.uint8)
+            columns = [spelled, to_arrow(orders), to_arrow(totals.astype(np.int64))]
+            if len(totals):
+                yield pa.record_batch(columns, schema=SCHEMA)
+            progress.advance(len(totals))
+
+
+def _ngrams(tables: CountTables) -> Iterator[tuple[Records, Counts]]:
+    """Each n-gram once, by order. A supplied word that was never seen has the count 0."""
+    words, unigrams = tables.codec.vocabulary, tables.word_counts.copy()
+    unigrams[words.bos_id] = unigrams[words.eos_id]  # as SRILM counts it
+    ids = np.arange(len(words), dtype=np.int32)
+    ids = ids[(unigrams > 0) | ~np.isin(ids, [words.unk_id, words.bos_id, words.eos_id])]
+    yield ids[None], unigrams[ids]
+    for depth in range(1, tables.order):
+        for context in (each for each in shared_contexts(tables.bounds) if len(each) == depth):
+            sums = counts.read_sums(tables.data, context)
+            records = np.array(np.broadcast_arrays(sums.successors, *context), np.int32)
+            yield records[:, sums.counts > 0], sums.counts[sums.counts > 0]
+        for shard in range(tables.shards):
+            levels = counts.read_count_shard(tables.data, shard, depth + 1)
+            level = levels[depth]
+            is_whole = level.counts > 0
+            for node in counts.split_nodes(tables.bounds, shard, depth).values():
+                is_whole[level.rows(node)] = False
+            yield ngram_records(levels[1:], depth, is_whole), level.counts[is_whole]
