@@ -40,3 +40,11 @@ def cli(capfd):
         return outcome
 
     return run
+
+
+@pytest.fixture(scope="session")
+def zoo(tmp_path_factory):
+    """Small stored models of every family, each built when first asked for."""
+    from small_models import Zoo
+
+    return Zoo(tmp_path_factory.mktemp("zoo"))

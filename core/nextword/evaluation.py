@@ -1,0 +1,213 @@
+"""How well models predict a text: perplexity, bits per byte, and the sparsity of n-grams."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, Any, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextword.errors import UserError, unknown_name
+from nextword.keystrokes import Typist
+from nextword.progress import Progress
+from nextword.query_settings import Context, require_at_least
+from nextword.scoring import map_chunks
+from nextword.storage.folder import PathLike
+from nextword.text.files import shown
+from nextword.text.reading import read_lines
+from nextword.text.settings import ReadSettings
+
+if TYPE_CHECKING:
+    from nextword.model import LanguageModel, Logprobs
+    from nextword.text.codec import Encoded
+
+Text = PathLike | Iterable[str]  # a file, folder, glob, URL or `-`; or the sentences themselves
+
+_BATCH_LINES = 1 << 14
+_ORDERS = 256
+_DEFAULTS = ReadSettings()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """A figure is None where it would mislead, and `notes` say why."""
+
+    perplexity: float | None
+    perplexity_without_oov: float | None
+    bits_per_byte: float | None  # with 8 bits for each byte of an unknown word and of its end
+    tokens: int  # words and </s>
+    oovs: int
+    sentences: int
+    context: Context
+    zero_probability_share: float
+    matched_order_shares: dict[int, float] | None = None  # by the length of the n-gram that matched
+    top_k: int | None = None
+    top_k_accuracy: float | None = None  # of the words; `</s>` is never suggested
+    keystrokes_saved: float | None = None  # a share, as `nextword.keystrokes` defines it
+    notes: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+def sentence_batches(text: Text, reading: ReadSettings = _DEFAULTS) -> Iterator[list[str]]:
+    """The sentences of a text, in bounded batches. A text with none is refused."""
+    if isinstance(text, str | os.PathLike):
+        name, batches = shown(os.fspath(text)), read_lines(text, reading)
+    else:
+        lines = iter(text) if reading.keep_empty_lines else filter(str.strip, text)
+        name, batches = "The text", iter(lambda: list(islice(lines, _BATCH_LINES)), [])
+    if (first := next(batches, None)) is None:
+        raise UserError(f"{name} is empty; give a text with at least one sentence.")
+    yield first
+    yield from batches
+
+
+class TokenScorer:
+    """Scores a text's batches in their order, carrying the state on if the context is `stream`."""
+
+    def __init__(self, model: LanguageModel, context: Context) -> None:
+        if context not in get_args(Context):
+            raise unknown_name("context", context, get_args(Context))
+        self._model, self._state = model, model.start()
+        self.is_carried = context == "stream" and not model.is_lookup
+
+    def __call__(self, lines: Sequence[str]) -> tuple[Encoded, Logprobs]:
+        encoded = self._model.codec.encode(lines)
+        if not self.is_carried:
+            return encoded, self._model.score_tokens(encoded.ids, encoded.offsets)
+        logprobs, self._state = self._model.score_stream(encoded.ids, self._state)
+        return encoded, logprobs
+
+
+@dataclass
+class _Sums:
+    """Losses leave out the tokens that have a probability of zero, which are counted instead."""
+
+    loss_nats: float = 0.0
+    known_loss_nats: float = 0.0
+    spelling_nats: float = 0.0
+    text_bytes: int = 0
+    sentences: int = 0
+    tokens: int = 0
+    oovs: int = 0
+    zeros: int = 0
+    known_zeros: int = 0
+    orders: NDArray[np.int64] | int = 0  # tokens by matched order
+
+    def add(self, other: _Sums) -> None:
+        for name, value in vars(other).items():
+            setattr(self, name, getattr(self, name) + value)
+
+
+class _Meter:
+    def __init__(self, model: LanguageModel, context: Context, top_k: int | None) -> None:
+        self._model, self._context, self._sums = model, context, _Sums()
+        self._scorer = TokenScorer(model, context)
+        self._typist = Typist(model, top_k) if top_k else None
+
+    def read(self, lines: Sequence[str]) -> None:
+        for sums in map_chunks(self._model, self._measure, lines):
+            self._sums.add(sums)
+        if self._typist:
+            self._typist.type(lines)
+
+    def _measure(self, lines: Sequence[str]) -> _Sums:
+        (ids, offsets, text_bytes, spelling_nats), logprobs = self._scorer(lines)
+        is_known, is_zero = ids != self._model.vocabulary.unk_id, logprobs == -np.inf
+        losses = np.where(is_zero, 0, -logprobs.astype(np.float64))
+        orders = self._model.matched_orders(ids, offsets)
+        return _Sums(
+            loss_nats=float(losses.sum()),
+            known_loss_nats=float(losses[is_known].sum()),
+            spelling_nats=float(spelling_nats.sum()),
+            text_bytes=int(text_bytes.sum()),
+            sentences=len(lines),
+            tokens=len(ids),
+            oovs=len(ids) - int(is_known.sum()),
+            zeros=int(is_zero.sum()),
+            known_zeros=int(is_zero[is_known].sum()),
+            orders=0 if orders is None else np.bincount(orders, minlength=_ORDERS),
+        )
+
+    def result(self) -> Evaluation:
+        sums, typist = self._sums, self._typist
+        has_all = self._model.is_distribution and not sums.zeros
+        has_known = self._model.is_distribution and not sums.known_zeros
+        known = sums.tokens - sums.oovs
+        bits = (sums.loss_nats + sums.spelling_nats) / math.log(2)
+        shares = np.trim_zeros(np.atleast_1d(sums.orders), "b") / sums.tokens
+        by_order = {order: share for order, share in enumerate(shares.tolist()) if order or share}
+        return Evaluation(
+            perplexity=_exp(sums.loss_nats / sums.tokens) if has_all else None,
+            perplexity_without_oov=_exp(sums.known_loss_nats / known) if has_known else None,
+            bits_per_byte=bits / sums.text_bytes if has_all else None,
+            tokens=sums.tokens,
+            oovs=sums.oovs,
+            sentences=sums.sentences,
+            context=self._context,
+            zero_probability_share=sums.zeros / sums.tokens,
+            matched_order_shares=by_order or None,
+            top_k=typist.k if typist else None,
+            top_k_accuracy=typist.foreseen / max(typist.words, 1) if typist else None,
+            keystrokes_saved=typist.saved_keys / max(typist.unaided_keys, 1) if typist else None,
+            notes=tuple(self._notes()),
+        )
+
+    def _notes(self) -> Iterator[str]:
+        model, sums = self._model, self._sums
+        if not model.is_distribution:
+            yield "Its scores do not sum to 1 (it is not a distribution), so it has no perplexity."
+        elif sums.zeros:
+            yield (
+                f"It gives zero probability to {sums.zeros:,} of {sums.tokens:,} tokens, "
+                "so its perplexity is infinite."
+            )
+        if model.is_lookup and self._context == "stream":
+            yield "An n-gram model starts each sentence afresh, also in the stream context."
+        elif model.trained_context not in ("both", self._context):
+            yield (
+                f"It was trained in the {model.trained_context} context and is scored in the "
+                f"{self._context} context; try --context {model.trained_context}."
+            )
+
+
+def _exp(nats: float) -> float | None:
+    return math.exp(nats) if nats < 700 else None
+
+
+def evaluate_all(
+    models: Sequence[LanguageModel],
+    text: Text,
+    context: Context = "sentence",
+    *,
+    top_k: int | None = None,
+    reading: ReadSettings = _DEFAULTS,
+) -> list[Evaluation]:
+    """Each model's figures, from one pass over the text."""
+    require_at_least(1, top_k=top_k)
+    meters = [_Meter(model, context, top_k) for model in models]
+    with Progress("eval", None, "sentences") as progress:
+        for lines in sentence_batches(text, reading):
+            for meter in meters:
+                meter.read(lines)
+            progress.advance(len(lines))
+    return [meter.result() for meter in meters]
+
+
+def evaluate(
+    model: LanguageModel,
+    text: Text,
+    context: Context = "sentence",
+    *,
+    top_k: int | None = None,
+    reading: ReadSettings = _DEFAULTS,
+) -> Evaluation:
+    """Score every token of a text once. With `top_k`, also simulate typing it with suggestions."""
+    return evaluate_all([model], text, context, top_k=top_k, reading=reading)[0]

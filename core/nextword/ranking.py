@@ -1,0 +1,51 @@
+"""The best entries of a row of scores: exact, best first, ties by lower id, none at -inf."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from nextword.model import Ids, LanguageModel, Logprobs, State
+    from nextword.text.vocabulary import Vocabulary
+
+    Ranker = Callable[[int, str], tuple[Ids, Logprobs]]  # `best_next` for one state
+
+_ROW_BUDGET = 1 << 24  # scores held at once
+
+
+def best(scores: Logprobs, k: int) -> NDArray[np.int64]:
+    """Where the `k` highest scores are."""
+    least = np.partition(scores, -k)[-k] if k < len(scores) else -np.inf
+    places = np.flatnonzero(scores >= max(least, np.finfo(np.float32).min))
+    return places[np.argsort(-scores[places], kind="stable")[:k]]
+
+
+def best_words(
+    vocabulary: Vocabulary, logprobs: Logprobs, k: int, prefix: str
+) -> tuple[Ids, Logprobs]:
+    """The `k` best tokens that start with `prefix` and are not markers."""
+    if prefix:
+        candidates = np.sort(vocabulary.with_prefix(prefix))
+        ids = candidates[best(logprobs[candidates], k + 3)]
+    else:
+        ids = best(logprobs, k + 3).astype(np.uint32)
+    is_word = (ids != vocabulary.unk_id) & (ids != vocabulary.bos_id) & (ids != vocabulary.eos_id)
+    ids = ids[is_word][:k]
+    return ids, logprobs[ids]
+
+
+def rankers(model: LanguageModel, states: Sequence[State]) -> list[Ranker]:
+    """`best_next` for each state, with a recurrent model's output layer run once for all."""
+    if model.is_lookup:
+        return [partial(model.best_next, state) for state in states]
+    return [partial(best_words, model.vocabulary, row) for row in model.next_logprobs(states)]
+
+
+def states_per_batch(model: LanguageModel) -> int:
+    """How many rows of `next_logprobs` to ask for at once."""
+    return min(max(_ROW_BUDGET // len(model.vocabulary), 1), 128)

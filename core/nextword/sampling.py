@@ -1,0 +1,153 @@
+"""Sampled sentences, as finished texts or token by token."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from nextword.history import context_ids
+from nextword.query_settings import Sampling, require_at_least
+from nextword.ranking import best, states_per_batch
+
+if TYPE_CHECKING:
+    from nextword.model import LanguageModel, Logprobs
+
+_FIRST_NUCLEUS = 256  # tokens sorted at first for top-p; most nuclei are smaller
+_COLDEST = 1e-6  # below this temperature, sampling is greedy
+_HOTTEST = 1e30  # the most that float32 can divide by
+_PIECE_SECONDS = 0.02
+
+
+def generate(model: LanguageModel, prompt: str, n: int, sampling: Sampling) -> Iterator[str]:
+    """`n` texts, each starting with `prompt`."""
+    require_at_least(1, n=n)
+    for batch in _batches(model, prompt, n, sampling):
+        while batch.step():
+            pass
+        yield from map(batch.text, range(len(batch.drawn)))
+
+
+def stream(
+    model: LanguageModel, prompt: str, n: int, sampling: Sampling
+) -> Iterator[list[tuple[int, str]]]:
+    """`generate` as it happens: every few hundredths of a second, (sample, new text) pairs.
+
+    A sample's pieces, joined, are its text from `generate`.
+    """
+    require_at_least(1, n=n)
+    for batch in _batches(model, prompt, n, sampling):
+        sent, due, is_running = [0] * len(batch.drawn), 0.0, True
+        while is_running:
+            is_running = batch.step()
+            if is_running and time.monotonic() < due:
+                continue
+            texts = map(batch.text, range(len(sent)))
+            # A subword model may have drawn only some of the bytes of its last character.
+            whole = [text.rstrip("\ufffd") if is_running else text for text in texts]
+            yield [
+                (batch.first + row, text[sent[row] :])
+                for row, text in enumerate(whole)
+                if len(text) > sent[row]
+            ]
+            sent, due = list(map(max, sent, map(len, whole))), time.monotonic() + _PIECE_SECONDS
+
+
+def _batches(model: LanguageModel, prompt: str, n: int, sampling: Sampling) -> Iterator[_Batch]:
+    size = states_per_batch(model)
+    for first in range(0, n, size):
+        yield _Batch(model, prompt, range(first, min(first + size, n)), sampling)
+
+
+class _Batch:
+    """Samples that advance together. Sample i draws from the random stream (seed, i)."""
+
+    def __init__(self, model: LanguageModel, prompt: str, samples: range, sampling: Sampling):
+        self.first = samples.start
+        self.drawn: list[list[int]] = [[] for _ in samples]
+        self._model, self._sampling, self._steps = model, sampling, 0
+        self._randoms = [
+            np.random.default_rng(np.random.SeedSequence(sampling.seed, spawn_key=[sample]))
+            for sample in samples
+        ]
+        # Not `state_after`: a kept state can differ in its last bits, and a seed must repeat.
+        state = model.read(model.start(), context_ids(model.codec, prompt))
+        self._states = dict.fromkeys(range(len(samples)), state)  # of the unfinished rows
+        self._prompt = prompt
+        self._line = context_ids(model.codec, prompt.rpartition("\n")[2]).tolist()
+        self._line_length = len(model.codec.decode(self._line))
+        self._texts: dict[int, tuple[int, str]] = {}
+
+    def step(self) -> bool:
+        """Draw a token for each unfinished sample, and tell whether any is still unfinished."""
+        model, going = self._model, []
+        rows = model.next_logprobs(list(self._states.values()))
+        for row, logprobs in zip(self._states, rows, strict=True):
+            if self._sampling.skip_unknown:
+                logprobs[model.vocabulary.unk_id] = -np.inf
+            word = _draw(logprobs, self._sampling, self._randoms[row].random())
+            if word is not None and word != model.vocabulary.eos_id:
+                self.drawn[row].append(word)
+                going.append(row)
+        self._steps += 1
+        if not going or self._steps == self._sampling.max_tokens:
+            return False
+        ids = np.array([self.drawn[row][-1] for row in going], np.uint32)
+        states = model.advance([self._states[row] for row in going], ids)
+        self._states = dict(zip(going, states, strict=True))
+        return True
+
+    def text(self, row: int) -> str:
+        """The prompt as it was typed, with its unknown words, and what has been drawn after it."""
+        drawn = self.drawn[row]
+        if self._texts.get(row, (-1, ""))[0] != len(drawn):
+            added = self._model.codec.decode(self._line + drawn)[self._line_length :]
+            added = added.removeprefix(" ") if self._prompt[-1:].isspace() else added
+            self._texts[row] = len(drawn), self._prompt + added
+        return self._texts[row][1]
+
+
+def _draw(logprobs: Logprobs, sampling: Sampling, uniform: float) -> int | None:
+    """A token, or None where none has any probability."""
+    top = int(logprobs.argmax())
+    if logprobs[top] == -np.inf:
+        return None
+    if sampling.greedy or sampling.temperature < _COLDEST:
+        return top
+    ids = None if sampling.top_k is None else best(logprobs, sampling.top_k)
+    weights = (logprobs if ids is None else logprobs[ids]) - logprobs[top]
+    if sampling.temperature != 1:
+        weights /= min(sampling.temperature, _HOTTEST)
+    np.exp(weights, out=weights)
+    if sampling.top_p is not None and sampling.top_p < 1:
+        nucleus = _nucleus(weights, sampling.top_p * float(weights.sum()))
+        ids, weights = nucleus if ids is None else ids[nucleus], weights[nucleus]
+    place = _first_past(weights, uniform * float(weights.sum()))
+    return place if ids is None else int(ids[place])
+
+
+def _nucleus(weights: NDArray[np.float32], mass: float) -> NDArray[np.int64]:
+    """Where the fewest weights are that add up to `mass`."""
+    size = _FIRST_NUCLEUS
+    while True:
+        places = best(weights, size)
+        needed = np.searchsorted(np.cumsum(weights[places], dtype=np.float64), mass) + 1
+        if needed <= len(places) or size >= len(weights):
+            return places[:needed]
+        size *= 16
+
+
+@njit(nogil=True, cache=True)
+def _first_past(weights: NDArray[np.float32], target: float) -> int:
+    """Where the running sum passes `target`. Frequent words have low ids, so that is soon."""
+    total, last = 0.0, 0
+    for place in range(len(weights)):
+        if weights[place] > 0:
+            total, last = total + weights[place], place
+            if total > target:
+                break
+    return last

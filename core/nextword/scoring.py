@@ -1,0 +1,157 @@
+"""Scores of raw lines: as totals, token by token, as a ranking, or added to a recogniser's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from nextword.errors import UserError
+from nextword.executor import usable_cores
+
+if TYPE_CHECKING:
+    from nextword.model import LanguageModel, Logprobs, State
+
+T = TypeVar("T")
+Totals = NDArray[np.float64]  # (lines,)
+
+_LOOKUP_LINES = 2048  # few enough that a chunk's text and ids stay in a core's cache
+_RECURRENT_LINES = 1 << 16  # many, so that lines of a like length can share a batch
+
+
+class TokenScore(NamedTuple):
+    token: str  # as the text spells it, after the model's normalisation
+    logprob: float
+    order: int | None  # of the n-gram that matched; None for a model without n-grams
+    unknown: bool
+
+    @property
+    def surprisal_bits(self) -> float:
+        return 0.0 - self.logprob / math.log(2)
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = {"logprob": finite(self.logprob), "surprisal_bits": finite(self.surprisal_bits)}
+        return {"token": self.token, **figures, "order": self.order, "unknown": self.unknown}
+
+
+class LineScore(NamedTuple):
+    logprob: float
+    tokens: int
+    oovs: int
+    per_token: list[TokenScore] | None
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {"logprob": finite(self.logprob), "tokens": self.tokens, "oovs": self.oovs}
+        if self.per_token is None:
+            return fields
+        return {**fields, "per_token": [token.to_dict() for token in self.per_token]}
+
+
+def finite(value: float) -> float | None:
+    """JSON has no infinity, so the log of a probability of zero is written as null."""
+    return value if math.isfinite(value) else None
+
+
+@njit(nogil=True, cache=True)
+def span_sums(values: Logprobs, offsets: NDArray[np.int64]) -> Totals:
+    """The sum, in float64, of each span between `offsets`; 0 for an empty one."""
+    sums = np.zeros(len(offsets) - 1)
+    for span in range(len(sums)):
+        total = 0.0
+        for value in values[offsets[span] : offsets[span + 1]]:
+            total += value
+        sums[span] = total
+    return sums
+
+
+def span_counts(flags: NDArray[np.bool_], offsets: NDArray[np.int64]) -> NDArray[np.int64]:
+    """How many flags are set in each span between `offsets`."""
+    return np.diff(np.searchsorted(np.flatnonzero(flags), offsets))
+
+
+def map_chunks(
+    model: LanguageModel, function: Callable[[Sequence[str]], T], lines: Sequence[str]
+) -> list[T]:
+    """`function` of each chunk of the lines: on all cores, unless the model uses them itself."""
+    size = _LOOKUP_LINES if model.is_lookup else _RECURRENT_LINES
+    if len(lines) <= size:
+        return [function(lines)]
+    starts = range(0, len(lines), size)
+    with ThreadPoolExecutor(usable_cores() if model.is_lookup else 1) as pool:
+        return list(pool.map(lambda start: function(lines[start : start + size]), starts))
+
+
+def score_batch(model: LanguageModel, lines: Sequence[str], state: State, eos: bool) -> Totals:
+    ids, offsets, _, _ = model.codec.encode(lines, eos)
+    return span_sums(model.score_tokens(ids, offsets, state), offsets)
+
+
+def score(model: LanguageModel, lines: Sequence[str], context: str, eos: bool) -> Totals:
+    state = model.state_after(context) if context else None
+    parts = map_chunks(model, lambda chunk: score_batch(model, chunk, state, eos), lines)
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def explain(
+    model: LanguageModel, lines: Sequence[str], context: str, eos: bool, per_token: bool
+) -> list[LineScore]:
+    state = model.state_after(context) if context else None
+    parts = map_chunks(model, lambda chunk: _explain(model, chunk, state, eos, per_token), lines)
+    return [line for part in parts for line in part]
+
+
+def _explain(
+    model: LanguageModel, lines: Sequence[str], state: State, eos: bool, per_token: bool
+) -> list[LineScore]:
+    ids, offsets, _, _ = model.codec.encode(lines, eos)
+    logprobs, is_unknown = model.score_tokens(ids, offsets, state), ids == model.vocabulary.unk_id
+    details: list[list[TokenScore] | None] = [None] * len(lines)
+    if per_token:
+        end = [model.vocabulary[model.vocabulary.eos_id]] * bool(eos)
+        spelled = [token for line in lines for token in model.codec.tokenizer.tokenize(line) + end]
+        matched = model.matched_orders(ids, offsets, state)
+        orders = [None] * len(ids) if matched is None else matched.tolist()
+        tokens = list(map(TokenScore, spelled, logprobs.tolist(), orders, is_unknown.tolist()))
+        details = [tokens[span] for span in map(slice, offsets[:-1], offsets[1:])]
+    columns = span_sums(logprobs, offsets), np.diff(offsets), span_counts(is_unknown, offsets)
+    return list(map(LineScore, *(column.tolist() for column in columns), details))
+
+
+def _spelled_out(
+    model: LanguageModel, lines: Sequence[str], context: str, eos: bool
+) -> tuple[Totals, NDArray[np.int64]]:
+    """Each line's log-probability less the cost of spelling its unknown words, and its tokens."""
+    ids, offsets, _, spelling_nats = model.codec.encode(lines, eos)
+    logprobs = model.score_tokens(ids, offsets, model.state_after(context) if context else None)
+    return span_sums(logprobs, offsets) - spelling_nats, np.diff(offsets)
+
+
+def rank(
+    model: LanguageModel, context: str, candidates: Sequence[str], eos: bool
+) -> list[tuple[str, float]]:
+    logprobs, _ = _spelled_out(model, candidates, context, eos)
+    return sorted(zip(candidates, logprobs.tolist(), strict=True), key=lambda pair: -pair[1])
+
+
+def rescore(
+    model: LanguageModel,
+    hypotheses: Sequence[str],
+    scores: Sequence[float],
+    weight: float,
+    length_bonus: float,
+) -> Totals:
+    if len(scores) != len(hypotheses):
+        raise UserError(f"{len(hypotheses)} hypotheses have {len(scores)} scores; give one each.")
+    if not (0 <= weight < math.inf and math.isfinite(length_bonus)):
+        raise UserError(
+            f"weight={weight}, length_bonus={length_bonus}; give finite numbers, "
+            "and a weight of 0 or more."
+        )
+    logprobs, tokens = _spelled_out(model, hypotheses, "", True)
+    totals = np.asarray(scores, np.float64) + length_bonus * (tokens - 1)
+    return totals + weight * logprobs if weight else totals  # 0 x -inf has no value

@@ -1,0 +1,151 @@
+"""The likeliest next words and phrases, and how to read a text box as a context and a prefix."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from nextword.history import context_ids
+from nextword.pieces import Word, best_spelled_words, spells_words, word_tail
+from nextword.query_settings import require_at_least
+from nextword.ranking import rankers
+
+if TYPE_CHECKING:
+    from nextword.model import LanguageModel, State
+
+_LEAST_BEAM = 8
+
+
+class Completion(NamedTuple):
+    text: str
+    probability: float
+    insert: str  # takes the place of the prefix; it starts with a space where one is missing
+
+
+class _Phrase(NamedTuple):
+    rank: float  # the log-probability, with that of the last word's ending where it does
+    logprob: float
+    ids: tuple[int, ...]
+    state: State  # after all but the `unread` last ids
+    unread: int = 0
+    has_ended: bool = False
+
+
+def suggest(
+    model: LanguageModel, context: str, k: int, prefix: str, words: int, whole_words: bool
+) -> list[tuple[str, float]]:
+    if k < 1 or words < 1:
+        require_at_least(1, k=k, words=words)
+    tokenizer, vocabulary = model.codec.tokenizer, model.vocabulary
+    k, prefix = min(k, len(vocabulary)), prefix and tokenizer.normalize(prefix.strip())
+    by_pieces = bool(whole_words or prefix) and spells_words(tokenizer)
+    if words > 1 or by_pieces:
+        phrases = _beam_search(model, context, k, prefix, words, by_pieces)
+        return [(model.codec.decode(p.ids).strip(), math.exp(p.rank)) for p in phrases]
+    state = model.state_after(context)
+    ids, logprobs = model.best_next(state, k, prefix)
+    probabilities = np.exp(logprobs, dtype=np.float64)
+    if not model.is_distribution:
+        probabilities /= _total(model, state)
+    return list(zip(map(vocabulary.__getitem__, ids.tolist()), probabilities.tolist(), strict=True))
+
+
+def _total(model: LanguageModel, state: State) -> float:
+    """What the scores of the next token add up to."""
+    return float(np.exp(model.next_logprobs([state])[0], dtype=np.float64).sum())
+
+
+def _beam_search(
+    model: LanguageModel, context: str, k: int, prefix: str, words: int, by_pieces: bool
+) -> list[_Phrase]:
+    """Phrases of `words` words, and shorter ones that end the sentence, paying for its end."""
+    context = context.rstrip(" ") if by_pieces else context
+    beam = [_Phrase(0.0, 0.0, (), model.state_after(context))]
+    for position in range(words):
+        width = k if position == words - 1 else max(k, _LEAST_BEAM)
+        going = _caught_up(model, [phrase for phrase in beam if not phrase.has_ended])
+        if not going:
+            break
+        if by_pieces:
+            tails = (word_tail(model.codec.decode(p.ids) or context) for p in going)
+            options = [
+                best_spelled_words(model, phrase.state, width, prefix, bool(tail))
+                for phrase, tail in zip(going, tails, strict=True)
+            ]
+        else:
+            options = _best_tokens(model, going, width, prefix)
+        beam = [phrase for phrase in beam if phrase.has_ended]
+        for phrase, choices in zip(going, options, strict=True):
+            beam += _extensions(model, phrase, choices)
+        beam, prefix = sorted(beam, key=lambda p: (-p.rank, p.ids))[:width], ""
+    return beam[:k]
+
+
+def _extensions(model: LanguageModel, phrase: _Phrase, choices: list[Word]) -> list[_Phrase]:
+    """The phrase with each of `choices`, and with the end of the sentence."""
+    _, base, ids, state, _, _ = phrase
+    base -= 0 if model.is_distribution else math.log(_total(model, state))
+    found = [
+        _Phrase(base + word.rank, base + word.logprob, ids + word.ids, state, len(word.ids))
+        for word in choices
+    ]
+    if ids and (ended := base + model.step(state, model.vocabulary.eos_id)[0]) > -math.inf:
+        found.append(_Phrase(ended, ended, ids, None, has_ended=True))
+    return found
+
+
+def _best_tokens(
+    model: LanguageModel, phrases: Sequence[_Phrase], width: int, prefix: str
+) -> list[list[Word]]:
+    found = (ranker(width, prefix) for ranker in rankers(model, [p.state for p in phrases]))
+    return [
+        [Word(lp, lp, (word,)) for word, lp in zip(ids.tolist(), logprobs.tolist(), strict=True)]
+        for ids, logprobs in found
+    ]
+
+
+def _caught_up(model: LanguageModel, phrases: list[_Phrase]) -> list[_Phrase]:
+    """Read the phrases' unread tokens, in batches."""
+    while rows := [row for row, phrase in enumerate(phrases) if phrase.unread]:
+        ids = np.array([phrases[row].ids[-phrases[row].unread] for row in rows], np.uint32)
+        states = model.advance([phrases[row].state for row in rows], ids)
+        for row, state in zip(rows, states, strict=True):
+            phrases[row] = phrases[row]._replace(state=state, unread=phrases[row].unread - 1)
+    return phrases
+
+
+def complete(
+    model: LanguageModel, typed: str, k: int = 5, words: int = 1
+) -> tuple[str, list[Completion]]:
+    """For the text of an input box: its partly typed last word, and whole words to put there."""
+    prefix = _partial_word(model, typed)
+    context = typed[: len(typed) - len(prefix)]
+    found = suggest(model, context, k, prefix, words, whole_words=True)
+    if prefix or not context or context[-1].isspace():
+        return prefix, [Completion(text, probability, text) for text, probability in found]
+    codec, completions = model.codec, []
+    before = context_ids(codec, context.rpartition("\n")[2]).tolist()
+    length = len(codec.decode(before))
+    for text, probability in found:
+        joined = codec.decode(before + context_ids(codec, text)[:1].tolist())
+        space = " " * (joined[length : length + 1] == " ")
+        completions.append(Completion(text, probability, space + text))
+    return prefix, completions
+
+
+def _partial_word(model: LanguageModel, typed: str) -> str:
+    """The end of `typed` that may still grow into a longer word: not a comma, say."""
+    tokenizer, vocabulary = model.codec.tokenizer, model.vocabulary
+    if spells_words(tokenizer):
+        return word_tail(typed)
+    run = typed.rsplit(maxsplit=1)[-1] if typed[-1:].strip() else ""
+    tokens = tokenizer.tokenize(run)
+    for count in range(min(len(tokens), 3), 0, -1):  # "well-kn" has one token, but "well-" has two
+        tail = run[-len("".join(tokens[-count:])) :]
+        spelled = tokenizer.normalize(tail)
+        if len(vocabulary.with_prefix(spelled)) > (spelled in vocabulary):
+            return tail
+    return word_tail(run)
