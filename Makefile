@@ -1,13 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CORPUS ?= demo/python.txt
+MINUTES ?= 2.5
 
-.PHONY: test lint
+.PHONY: demo test lint
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+demo: $(VENV)/.installed $(filter demo/python.txt,$(CORPUS))
+	$(BIN)/nextword run "$(CORPUS)" --out demo/run --name demo --promote --max-minutes $(MINUTES)
+	@echo "These commands are in $(BIN); first run: . $(BIN)/activate"
+
+demo/python.txt: | $(VENV)/.installed
+	mkdir -p demo
+	$(BIN)/python -m nextword_cli.demo_corpus $@
 
 test: $(VENV)/.installed
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile

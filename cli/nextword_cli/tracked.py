@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from nextword.errors import UserError
@@ -16,9 +17,11 @@ if TYPE_CHECKING:
     from nextword.storage.folder import PathLike
 
 
-def add_registry_arguments(parser: argparse.ArgumentParser) -> None:
+def add_registry_arguments(
+    parser: argparse.ArgumentParser, name_help: str = "register the model under this name"
+) -> None:
     group = parser.add_argument_group("registry")
-    group.add_argument("--name", help="register the result in MLflow under this name")
+    group.add_argument("--name", help=name_help)
     group.add_argument(
         "--promote", action="store_true", help="make it the champion if it beats the present one"
     )
@@ -49,7 +52,7 @@ def train_tracked(
     check_registry_options(name, promote)
     if name is not None:
         dataset = without_pinned_text(dataset, [name], out, f"{Folder.at(out)}-dataset")
-    if int(os.environ.get("RANK") or os.environ.get("SLURM_PROCID") or 0) != 0:
+    if _rank() not in (None, "0"):
         train(dataset)
         return
     with tracking(out):
@@ -65,6 +68,8 @@ def without_pinned_text(
 
     A training that has begun keeps its dataset, whether or not MLflow answered at the time.
     """
+    from filelock import FileLock
+
     from nextword.mlflow_store import MlflowUnavailableError
     from nextword.overlap import leave_out
     from nextword.storage.dataset import Dataset
@@ -86,7 +91,10 @@ def without_pinned_text(
     except MlflowUnavailableError as error:
         note(f"Training without looking for pinned text to leave out. {error}")
         return dataset
-    kept = leave_out(dataset, lines, copy)
+    # The ranks of a job all come here, and all but one must wait and then find the copy made.
+    is_shared = _rank() is not None and bool(lines) and Folder.at(copy).is_local
+    with FileLock(f"{Folder.at(copy)}.lock") if is_shared else nullcontext():
+        kept = leave_out(dataset, lines, copy)
     if dropped := dataset.sentences("train") - kept.sentences("train"):
         note(
             f"Left out {dropped:,} training sentences that are pinned to {' or '.join(names)}; "
@@ -111,3 +119,8 @@ def publish(model: PathLike, name: str, *, promote: bool = False) -> Version:
     if promote and CHAMPION not in registration.aliases and not promotion.was_weighed(version):
         note(str(promotion.promote(name, version.number)))
     return version
+
+
+def _rank() -> str | None:
+    """This process's rank, if torchrun or SLURM started it."""
+    return os.environ.get("RANK") or os.environ.get("SLURM_PROCID")

@@ -53,8 +53,8 @@ def leave_out(dataset: Dataset, lines: Sequence[str], out: PathLike) -> Dataset:
             f"All the training text of {dataset.stored.root} is held out; give more text."
         )
     source = dataset.stored
-    inputs = {"dataset": dataset.fingerprint, "left_out": fingerprint_of(list(lines))}
-    with Output(out, KIND, source.manifest.settings, inputs) as output:
+    origin = {"dataset": dataset.fingerprint, "left_out": fingerprint_of(list(lines))}
+    with Output(out, KIND, source.manifest.settings, source.manifest.inputs | origin) as output:
         if output.finished:
             return Dataset(output.finished)
         rewritten = {WORD_COUNTS, *dataset.shard_names("train")}

@@ -1,0 +1,134 @@
+"""`run`: every stage in turn, from a corpus to two registered models and their comparison."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from nextword.errors import UserError
+from nextword.executor import Executor
+from nextword.loading import load
+from nextword.mlflow_store import MlflowUnavailableError
+from nextword.ngram.settings import CountSettings, NgramSettings
+from nextword.progress import note
+from nextword.storage.dataset import Dataset
+from nextword.storage.folder import Folder, PathLike
+from nextword.storage.output import claim
+from nextword.text.report import dataset_report
+from nextword_cli.comparison import Comparison, Result
+from nextword_cli.tracked import check_registry_options, publish, train_tracked, without_pinned_text
+from nextword_pipelines.count import count
+from nextword_pipelines.ngram import build_ngram
+from nextword_pipelines.prepare import PrepareSettings, prepare
+from nextword_serving.registration import record
+from nextword_training.recipes import requested_values
+from nextword_training.settings import TrainSettings
+from nextword_training.vocabulary import vocabulary_limits
+
+KIND = "run"
+REGISTERED = ("ngram", "lstm")
+
+_CLOSING_SECONDS = 3.0  # loading, sampling and MLflow, besides the scoring and the copying
+_COPIED_BYTES_PER_SECOND = 1e8  # the n-gram model goes into the mixture and into the registry
+
+
+def run(
+    corpus: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    preparing: PrepareSettings | None = None,
+    ngram: NgramSettings | None = None,
+    training: TrainSettings | None = None,
+    name: str | None = None,
+    promote: bool = False,
+    executor: Executor | None = None,
+    started: float | None = None,
+) -> list[Result]:
+    """Write `dataset`, `counts`, `ngram`, `lstm` and `mixture` in `out`, skipping what is there.
+
+    Both models get the vocabulary that `training` asks for. Its `max_minutes` covers every stage,
+    counted from `started`, a `time.time()`. With `name`, the models are registered as
+    `NAME-ngram` and `NAME-lstm`.
+    """
+    started, training, root = started or time.time(), training or TrainSettings(), Folder.at(out)
+    check_registry_options(name, promote)
+    requested_values(training.recipe, training.set)  # a misspelled key, before any work
+    preparing = preparing or PrepareSettings()
+    preparing = replace(
+        preparing,
+        hold_out="missing" if preparing.hold_out == "auto" else preparing.hold_out,
+        like=preparing.like or training.init,
+    )
+    with _claimed(root):
+        dataset = prepare(corpus, root / "dataset", preparing, executor=executor)
+        note(dataset_report(dataset) + "\n")
+        if name is not None:
+            names = [f"{name}-{model}" for model in REGISTERED]
+            copy = str(root / "lstm-dataset")
+            dataset = without_pinned_text(dataset, names, str(root / "lstm"), copy)
+        _build_ngram(dataset, root, ngram or NgramSettings(), training, executor)
+        results = _train_and_compare(dataset, root, training, started)
+        return [_published(result, name, promote) for result in results]
+
+
+@contextmanager
+def _claimed(root: Folder) -> Iterator[None]:
+    """A run that is refused before it has a dataset leaves no new folder behind."""
+    is_new = not root.exists()
+    with claim(root, KIND):
+        try:
+            yield
+        except UserError:
+            if is_new and not (root / "dataset").exists("manifest.json"):
+                root.delete()
+            raise
+
+
+def _build_ngram(
+    dataset: Dataset,
+    root: Folder,
+    settings: NgramSettings,
+    training: TrainSettings,
+    executor: Executor | None,
+) -> None:
+    if settings.vocab_size or settings.vocab_min_count:
+        raise UserError("Both models share one vocabulary; limit it in the training settings.")
+    size, min_count = vocabulary_limits(dataset, training)
+    counting = CountSettings(
+        order=settings.order,
+        vocab_size=size,
+        vocab_min_count=min_count,
+        shard_tokens=settings.shard_tokens,
+    )
+    count(dataset.stored.root.uri, root / "counts", counting, executor=executor)
+    model = build_ngram(str(root / "counts"), root / "ngram", settings, executor=executor)
+    note(f"The {model.order}-gram model of {len(model.vocabulary):,} words is in {root / 'ngram'}.")
+
+
+def _train_and_compare(
+    dataset: Dataset, root: Folder, training: TrainSettings, started: float
+) -> list[Result]:
+    from nextword_training.train import train  # torch, only once the corpus has proved good
+
+    ngram, out = load(str(root / "ngram")), str(root / "lstm")
+    assert ngram.stored is not None
+    comparison = Comparison(dataset, len(ngram.vocabulary), training.max_minutes)
+    ngram_bytes = sum(entry["size"] for entry in ngram.stored.manifest.files.values())
+    closing = _CLOSING_SECONDS + comparison.seconds + ngram_bytes / _COPIED_BYTES_PER_SECOND
+    # An earlier start shortens the training, where a smaller budget would make it another run.
+    train_tracked(dataset, out, lambda data: train(data, out, training, started=started - closing))
+    return comparison.results(ngram, load(out), root, training.seed)
+
+
+def _published(result: Result, name: str | None, promote: bool) -> Result:
+    if result.model not in REGISTERED:
+        return result
+    if name is not None:
+        version = publish(result.path, f"{name}-{result.model}", promote=promote)
+        result = replace(result, registered=version.uri)
+    figures = {"perplexity": result.perplexity, "bits_per_byte": result.bits_per_byte}
+    try:
+        record(result.path, {f"{result.split}_{k}": v for k, v in figures.items() if v is not None})
+    except MlflowUnavailableError as error:
+        note(f"The figures of {result.path} are not recorded. {error}")
+    return result

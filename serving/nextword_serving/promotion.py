@@ -1,0 +1,170 @@
+"""Moves a name's `champion` alias, and keeps each decision in the registry."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Literal
+
+from nextword.errors import UserError
+from nextword.evaluation import evaluate
+from nextword.loading import load
+from nextword.mlflow_store import connect
+from nextword.registry import (
+    CHALLENGER,
+    CHAMPION,
+    Version,
+    alias_numbers,
+    get_registered,
+    get_version,
+    require_store,
+)
+from nextword.storage.folder import PathLike
+from nextword_serving import pinned_text
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities.model_registry import RegisteredModel
+
+_DECISION_TAG = "nextword.decision."  # then the time in nanoseconds, so that writers never collide
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    """`version` was weighed against `champion`; a rollback puts `version` in its place again."""
+
+    name: str
+    outcome: Literal["promoted", "forced", "rejected", "rolled back"]
+    version: int
+    champion: int
+    bits_per_byte: float | None = None
+    champion_bits_per_byte: float | None = None
+    text: str | None = None  # "pinned", or the file that was given
+    time: str = dataclasses.field(
+        default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds")
+    )
+
+    def __str__(self) -> str:
+        if self.outcome == "rolled back":
+            return f"{self.name}: rolled back from version {self.champion} to {self.version}."
+        verdict = {
+            "promoted": f"version {self.version} replaces {self.champion} as champion",
+            "forced": f"version {self.version} replaces {self.champion} as champion, by force",
+            "rejected": f"version {self.version} is no better, so {self.champion} stays champion",
+        }[self.outcome]
+        if self.text is None:
+            return f"{self.name}: {verdict}."
+        text = "the pinned text" if self.text == "pinned" else self.text
+        return (
+            f"{self.name}: {verdict} ({self.bits_per_byte:.4f} against "
+            f"{self.champion_bits_per_byte:.4f} bits per byte on {text})."
+        )
+
+
+def promote(
+    name: str, version: int | None = None, *, text: PathLike | None = None, force: bool = False
+) -> Decision:
+    """Make `version` (by default the challenger) the champion if it needs fewer bits per byte.
+
+    Both are scored on `text`, or else on the text pinned to the name. `force` moves the alias
+    whatever the figures, and also where there is no text to give any.
+    """
+    require_store(name)
+    with connect() as client:
+        registered = get_registered(client, name)
+        champion = _champion(registered)
+        version = alias_numbers(registered).get(CHALLENGER) if version is None else version
+        if version is None:
+            raise UserError(f"{name} has no challenger; register one, or give a version number.")
+        if version == champion:
+            raise UserError(f"Version {version} is already the champion of {name}; give another.")
+        rivals = [get_version(client, name, number) for number in (version, champion)]
+        decision = Decision(name=name, outcome="forced", version=version, champion=champion)
+        with suppress(*[pinned_text.NoFairTextError] if force else []):
+            scored = pinned_text.unseen_lines(registered, rivals) if text is None else text
+            ours, theirs = (_bits_per_byte(Version(name, n), scored) for n in (version, champion))
+            decision = dataclasses.replace(
+                decision,
+                outcome="promoted" if ours < theirs else "forced" if force else "rejected",
+                bits_per_byte=ours,
+                champion_bits_per_byte=theirs,
+                text="pinned" if text is None else str(text),
+            )
+        _carry_out(client, decision)
+    return decision
+
+
+def rollback(name: str) -> Decision:
+    """Undo the promotion that made the present champion. Repeat it to go further back."""
+    require_store(name)
+    with connect() as client:
+        registered = get_registered(client, name)
+        champion = _champion(registered)
+        standing: list[Decision] = []
+        for past in decisions(registered):
+            if past.outcome in ("promoted", "forced"):
+                standing.append(past)
+            elif past.outcome == "rolled back" and standing:
+                standing.pop()
+        if not standing:
+            raise UserError(f"{name} has no promotion to undo; version {champion} stays champion.")
+        if standing[-1].version != champion:
+            raise UserError(
+                f"The champion of {name} was moved to version {champion} outside nextword; choose "
+                f"one with `nextword promote {name} VERSION --force`."
+            )
+        earlier = standing[-1].champion
+        get_version(client, name, earlier)
+        decision = Decision(name=name, outcome="rolled back", version=earlier, champion=champion)
+        _carry_out(client, decision)
+    return decision
+
+
+def decisions(registered: RegisteredModel) -> list[Decision]:
+    """Oldest first."""
+    keys = sorted(key for key in registered.tags if key.startswith(_DECISION_TAG))
+    return [Decision(**json.loads(registered.tags[key])) for key in keys]
+
+
+def was_weighed(version: Version) -> bool:
+    """Whether any decision concerned this version."""
+    with connect() as client:
+        past = decisions(get_registered(client, version.name))
+    return any(version.number in (decision.version, decision.champion) for decision in past)
+
+
+def _bits_per_byte(version: Version, text: PathLike | list[str]) -> float:
+    bits = evaluate(load(version.uri), text).bits_per_byte
+    if bits is None:
+        raise pinned_text.NoFairTextError(
+            f"{version.uri} has no bits per byte on this text, as its scores are not probabilities "
+            "or some are zero; give --force to promote without a comparison."
+        )
+    return bits
+
+
+def _champion(registered: RegisteredModel) -> int:
+    champion = alias_numbers(registered).get(CHAMPION)
+    if champion is None:
+        raise UserError(f"{registered.name} has no champion; the next one registered will be it.")
+    return champion
+
+
+def _carry_out(client: MlflowClient, decision: Decision) -> None:
+    name = decision.name
+    registered = client.get_registered_model(name)
+    if _champion(registered) != decision.champion:
+        raise UserError(f"The champion of {name} changed meanwhile; repeat the command.")
+    if decision.outcome != "rejected":
+        client.set_registered_model_alias(name, CHAMPION, str(decision.version))
+        if alias_numbers(registered).get(CHALLENGER) == decision.version:
+            client.delete_registered_model_alias(name, CHALLENGER)
+    # Clocks differ between machines, so a key also never sorts before an earlier one.
+    keys = (key for key in registered.tags if key.startswith(_DECISION_TAG))
+    moment = max([time.time_ns(), *(int(key.removeprefix(_DECISION_TAG)) + 1 for key in keys)])
+    record = json.dumps(dataclasses.asdict(decision))
+    client.set_registered_model_tag(name, f"{_DECISION_TAG}{moment}", record)

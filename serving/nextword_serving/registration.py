@@ -1,0 +1,132 @@
+"""Adds a model to MLflow's registry."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nextword.loading import load
+from nextword.mlflow_store import (
+    MODEL_TAG,
+    TAKEN,
+    connect,
+    create_run,
+    find_run,
+    record_inputs,
+    tolerating,
+)
+from nextword.model import LanguageModel
+from nextword.registry import (
+    CHALLENGER,
+    CHAMPION,
+    Version,
+    alias_numbers,
+    check_name,
+    find_registered,
+)
+from nextword.storage.folder import PathLike
+from nextword.storage.manifest import Stored
+from nextword.text.reading import read_lines
+from nextword_serving import pinned_text
+from nextword_serving.packaging import ARTIFACT, upload_model
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+    from mlflow.entities.model_registry import ModelVersion
+
+KIND_TAG = "nextword.kind"
+
+
+@dataclass(frozen=True)
+class Registration:
+    version: Version
+    aliases: tuple[str, ...]
+    is_new: bool
+
+    def __str__(self) -> str:
+        verb = "Registered" if self.is_new else "Already registered as"
+        aliases = f" ({', '.join(self.aliases)})" if self.aliases else ""
+        return f"{verb} {self.version.uri}{aliases}."
+
+
+def register(
+    model: PathLike, name: str, *, text: PathLike | None = None, reuse: bool = False
+) -> Registration:
+    """Add any model as a new version: the champion if it is the first, else the challenger.
+
+    A first registration pins a text to the name for `promote`: `text`, or else the held-out text
+    of the model's dataset. With `reuse`, a version with the same content is returned, not repeated.
+    """
+    check_name(name)
+    given = None if text is None else [line for batch in read_lines(text) for line in batch]
+    loaded = load(model)
+    stored = _stored(loaded)
+    with connect() as client:
+        versions = list_versions(client, name)
+        same = [v for v in versions if v.tags.get(MODEL_TAG) == stored.content_fingerprint]
+        is_new = not (reuse and same)
+        number = int((_create_version(client, loaded, name, given) if is_new else same[-1]).version)
+        aliases = alias_numbers(client.get_registered_model(name))
+        # Also mends a registration that was killed before its alias was set.
+        if CHAMPION not in aliases or is_new:
+            alias = CHALLENGER if CHAMPION in aliases else CHAMPION
+            client.set_registered_model_alias(name, alias, str(number))
+            aliases[alias] = number
+    held = tuple(alias for alias, holder in aliases.items() if holder == number)
+    return Registration(Version(name, number), held, is_new)
+
+
+def record(model: PathLike, metrics: Mapping[str, float]) -> None:
+    """Add figures to the model's MLflow run, which is created if it has none."""
+    stored = _stored(load(model))
+    with connect() as client:
+        run = _run_of(client, stored)
+        for key, value in metrics.items():
+            if run.data.metrics.get(key) != value:
+                client.log_metric(run.info.run_id, key, value, synchronous=True)
+
+
+def list_versions(client: MlflowClient, name: str) -> list[ModelVersion]:
+    """Oldest first."""
+    return sorted(client.search_model_versions(f"name = '{name}'"), key=lambda v: int(v.version))
+
+
+def _stored(model: LanguageModel) -> Stored:
+    assert model.stored is not None  # `load` opens every model from a folder
+    return model.stored
+
+
+def _run_of(client: MlflowClient, stored: Stored) -> Run:
+    """The run that trained or recorded this content, or else a new one."""
+    manifest = stored.manifest
+    run = find_run(client, MODEL_TAG, stored.content_fingerprint) or create_run(
+        client, Path(stored.root.uri).name, {MODEL_TAG: stored.content_fingerprint}
+    )
+    if run.info.status == "RUNNING":
+        record_inputs(client, run.info.run_id, manifest.settings, manifest.info.get("dataset", {}))
+        client.set_terminated(run.info.run_id)
+    return run
+
+
+def _create_version(
+    client: MlflowClient, model: LanguageModel, name: str, text: list[str] | None
+) -> ModelVersion:
+    stored = _stored(model)
+    stored.check(checksums=True)
+    run = _run_of(client, stored)
+    upload_model(client, run.info.run_id, stored, model.codec.tokenizer)
+    dataset = pinned_text.dataset_of(stored)
+    if find_registered(client, name) is None:
+        pin = pinned_text.pin(client, run, text, dataset)
+        with tolerating(TAKEN):
+            client.create_registered_model(name, tags=pin)
+    tags = {
+        MODEL_TAG: stored.content_fingerprint,
+        KIND_TAG: stored.manifest.kind,
+        **pinned_text.mark_seen(client, run, name, dataset),
+    }
+    source = f"{run.info.artifact_uri}/{ARTIFACT}"
+    return client.create_model_version(name, source, run.info.run_id, tags=tags)
