@@ -3,7 +3,9 @@
 import os
 from importlib import import_module
 
+from nextword.errors import UserError
 from nextword.model import LanguageModel
+from nextword.ngram.arpa import is_arpa
 from nextword.storage.folder import PathLike
 from nextword.storage.manifest import open_stored
 
@@ -11,13 +13,21 @@ from nextword.storage.manifest import open_stored
 _FAMILIES = {
     "mixture": ("nextword.mixture", "MixtureModel"),
     "neural": ("nextword.neural.model", "NeuralModel"),
+    "ngram-quantized": ("nextword.ngram.quantized", "QuantizedModel"),
     "ngram": ("nextword.ngram.model", "NgramModel"),
 }
 
 
-def load(model: PathLike) -> LanguageModel:
-    """Open a model folder, an ARPA file, `models:/NAME@ALIAS` or `models:/NAME/VERSION`."""
+def load(model: PathLike, tokenizer: str | None = None) -> LanguageModel:
+    """Open a model folder, an ARPA file, `models:/NAME@ALIAS` or `models:/NAME/VERSION`.
+
+    `tokenizer` is for an ARPA file, which cannot hold its own.
+    """
     location = os.fspath(model)
+    if is_arpa(location):
+        return import_module("nextword.ngram.toolkit").load_arpa(location, tokenizer)
+    if tokenizer:
+        raise UserError(f"{location} holds its own tokenizer; --tokenizer is for ARPA files.")
     if location.startswith("models:"):
         location = import_module("nextword.registry").resolve(location)
     stored = open_stored(location, *_FAMILIES).on_disk()

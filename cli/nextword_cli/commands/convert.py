@@ -1,0 +1,47 @@
+import argparse
+import re
+
+from nextword.errors import UserError
+from nextword.ngram.arpa import is_arpa
+from nextword_cli.finishing import add_common, report
+
+_COUNT_FILE = re.compile(r"\.(parquet|(txt|counts)(\.gz|\.bz2|\.xz|\.zst)?)$", re.IGNORECASE)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="a model, or count tables")
+    parser.add_argument(
+        "out",
+        metavar="OUT",
+        help="by its ending: .arpa or .lm (compressed or not) for an n-gram model, .onnx for a "
+        "recurrent one, .parquet or .txt for counts; any other name is a folder",
+    )
+    parser.add_argument(
+        "--quantize", action="store_true", help="store values in 8 bits: a compact folder or ONNX"
+    )
+    parser.add_argument("--tokenizer", metavar="T", help="of an ARPA file (default: whitespace)")
+    add_common(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from nextword.executor import ThreadExecutor
+    from nextword.ngram.toolkit import Written, convert
+    from nextword.storage.folder import Folder
+
+    executor = ThreadExecutor(args.workers)
+    if _COUNT_FILE.search(args.out):
+        _write_counts(args)
+    else:
+        options = {"quantize": args.quantize, "tokenizer": args.tokenizer}
+        return report(args, convert(args.source, args.out, **options, executor=executor))
+    report(args, Written([], Folder.at(args.out).info().size))
+
+
+def _write_counts(args: argparse.Namespace) -> None:
+    from nextword.ngram.count_export import write_counts
+
+    if is_arpa(args.source):
+        raise UserError(f"{args.source} holds no counts to write; give count tables.")
+    if args.quantize or args.tokenizer:
+        raise UserError("--quantize and --tokenizer apply to models; leave them out for counts.")
+    write_counts(args.source, args.out)

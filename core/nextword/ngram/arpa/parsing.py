@@ -1,0 +1,203 @@
+"""Lines of ARPA text as n-grams. Any run of spaces, tabs and carriage returns parts two fields."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nextword.ngram.arpa import LOG10_ZERO, NATS_PER_LOG10
+from nextword.ngram.layout import Values
+from nextword.ngram.sharding import Records
+from nextword.text.octets import (
+    HIGH_BITS,
+    NEWLINE,
+    ONES,
+    SPACE,
+    Bytes,
+    first_flagged,
+    flag_below,
+    flag_equal,
+    helper,
+    kernel,
+    packed,
+    peek,
+)
+from nextword.text.word_table import Table, find_word
+
+_TAB, _RETURN, _MINUS, _PLUS, _POINT, _ZERO, _HASH, _BACKSLASH, _E = b"\t\r-+.0#\\e"
+_INF, _INFINITY = packed(b"inf"), packed(b"infinity")
+_LOWER_CASE = ONES * np.uint64(0x20)
+_ROUNDING_LOG10 = 1e-4  # some toolkits round a probability of 1 up
+_LARGEST_BACKOFF_LOG10 = 1e4
+
+_FAULTS = (
+    "",
+    "the line starts with {field}, which is not a number",
+    "the log-probability {field} is above 0",
+    "the line has fewer words than the {order} of its section",
+    "the word {field} is not among the 1-grams",
+    "after the {order} words of its section the line has {field}, which is no back-off weight",
+    "the line goes on with {field} after its back-off weight",
+)
+_NO_NUMBER, _POSITIVE, _TOO_SHORT, _UNLISTED, _NO_BACKOFF, _TOO_LONG = range(1, 7)
+
+
+class Parsed(NamedTuple):
+    """If there is a `fault`, parsing stopped at it, and `lines` counts the lines before it."""
+
+    records: Records  # for unigrams, which define the ids: the start and the end of each word
+    logprobs: Values
+    backoffs: Values
+    lines: int
+    fault: str
+
+
+def parse_lines(text: Bytes, order: int, words: Table) -> Parsed:
+    """Parse whole lines of one section, of which the last ends in a newline."""
+    room = count_lines(text)
+    records, values = np.empty((max(order, 2), room), np.int32), np.empty((2, room), np.float32)
+    rows, lines, fault, start, end = _parse(text, order, words, records, values)
+    field = repr(text[start : min(end, start + 40)].tobytes().decode(errors="replace"))
+    message = _FAULTS[fault].format(field=field, order=order)
+    return Parsed(records[:, :rows], values[0, :rows], values[1, :rows], lines, message)
+
+
+@kernel
+def count_lines(text: Bytes) -> int:
+    lines = 0
+    for at in range(len(text)):
+        lines += text[at] == NEWLINE
+    return lines
+
+
+@helper
+def _is_blank(byte: int) -> bool:
+    return (byte == SPACE) | (byte == _TAB) | (byte == _RETURN)
+
+
+@kernel
+def find_heading(text: Bytes) -> int:
+    """The start of the first line whose first field starts with a backslash, or the text's end."""
+    at = 0
+    while at < len(text):
+        flags = flag_equal(peek(text, at), _BACKSLASH)
+        if not flags:
+            at += 8
+            continue
+        at = start = at + first_flagged(flags)
+        while start and _is_blank(text[start - 1]):
+            start -= 1
+        if not start or text[start - 1] == NEWLINE:
+            return start
+        at += 1
+    return len(text)
+
+
+@helper
+def _next_field(text: Bytes, at: int) -> tuple[int, int]:
+    """The start and end of the next field, which is empty at the end of the line."""
+    at += _is_blank(text[np.uint64(at)])
+    while _is_blank(text[np.uint64(at)]):
+        at += 1
+    end = at
+    while True:
+        flags = flag_below(peek(text, end), SPACE + 1)
+        end += first_flagged(flags)
+        if flags:
+            byte = text[np.uint64(end)]
+            if _is_blank(byte) | (byte == NEWLINE):
+                return at, end
+            end += 1
+
+
+@helper
+def _digits(text: Bytes, at: int, value: float) -> tuple[int, float, float]:
+    """Append a run of digits to `value`: (the run's end, the new value, 10 to the run's length)."""
+    scale = 1.0
+    while np.uint8(text[np.uint64(at)] - _ZERO) <= 9:
+        value, scale, at = value * 10 + (text[np.uint64(at)] - _ZERO), scale * 10, at + 1
+    return at, value, scale
+
+
+@helper
+def _any_number(text: Bytes, at: int, end: int) -> float:
+    """A number without its sign, in any of C's decimal forms, or NaN."""
+    letters = peek(text, at) | _LOWER_CASE
+    if (end - at == 3 and letters & np.uint64(0xFFFFFF) == _INF) or (
+        end - at == 8 and letters == _INFINITY
+    ):
+        return np.inf
+    first, scale = at, 1.0
+    at, value, _ = _digits(text, at, 0.0)
+    has_digits = at > first
+    if text[at] == _POINT:
+        at, value, scale = _digits(text, at + 1, value)
+    has_digits |= scale > 1
+    if text[at] | 0x20 == _E:
+        sign = text[at + 1]
+        at, exponent, length = _digits(text, at + 1 + (sign in (_MINUS, _PLUS)), 0.0)
+        has_digits &= length > 1
+        value *= 10.0 ** (-exponent if sign == _MINUS else exponent)
+    return value / scale if has_digits and at == end else np.nan
+
+
+@helper
+def _number(text: Bytes, start: int, end: int) -> float:
+    """The value of a field, or NaN. One digit and up to eight decimals are read at once."""
+    u, sign = np.uint64, text[np.uint64(start)]
+    at = start + ((sign == _MINUS) | (sign == _PLUS))
+    decimals, units = end - at - 2, np.uint8(text[u(at)] - _ZERO)
+    value = np.nan
+    if 0 < decimals <= 8 and units <= 9 and text[u(at + 1)] == _POINT:
+        lanes = (peek(text, at + 2) ^ ONES * u(_ZERO)) & (~u(0) >> u(64 - 8 * decimals))
+        if flag_below(lanes, 10) == HIGH_BITS:
+            lanes = (lanes * u(10) + (lanes >> u(8))) & u(0x00FF00FF00FF00FF)
+            lanes = (lanes * u(100) + (lanes >> u(16))) & u(0x0000FFFF0000FFFF)
+            value = units + np.uint32(lanes * u(10000) + (lanes >> u(32))) * 1e-8
+    if np.isnan(value):
+        value = _any_number(text, at, end)
+    if value > _LARGEST_BACKOFF_LOG10 and sign == _MINUS:
+        return LOG10_ZERO
+    return -value if sign == _MINUS else value
+
+
+@kernel
+def _parse(
+    text: Bytes, order: int, words: Table, records: Records, values: Values
+) -> tuple[int, int, int, int, int]:
+    """Returns the rows and lines that were read, a fault or 0, and the field that is at fault."""
+    end = row = 0
+    for line in range(records.shape[1]):
+        start, end = _next_field(text, end)
+        if start == end or text[np.uint64(start)] == _HASH:
+            while text[end] != NEWLINE:
+                end += 1
+            end += 1
+            continue
+        logprob = _number(text, start, end)
+        if not logprob <= _ROUNDING_LOG10:
+            return row, line, _NO_NUMBER if np.isnan(logprob) else _POSITIVE, start, end
+        for place in range(order - 1, -1, -1):
+            start, end = _next_field(text, end)
+            if start == end:
+                return row, line, _TOO_SHORT, start, end
+            if order == 1:
+                records[0, row], records[1, row] = start, end
+                break
+            word = find_word(words, text, start, end, -1)
+            if word < 0:
+                return row, line, _UNLISTED, start, end
+            records[np.uint64(place), np.uint64(row)] = word
+        backoff = 0.0
+        if text[np.uint64(end)] != NEWLINE:
+            start, end = _next_field(text, end)
+            backoff = _number(text, start, end) if start < end else 0.0
+            if not backoff <= _LARGEST_BACKOFF_LOG10:
+                return row, line, _NO_BACKOFF, start, end
+        if text[np.uint64(end)] != NEWLINE:
+            start, end = _next_field(text, end)
+            if start < end:
+                return row, line, _TOO_LONG, start, end
+        values[0, np.uint64(row)] = min(logprob, 0.0) * NATS_PER_LOG10
+        values[1, np.uint64(row)] = backoff * NATS_PER_LOG10
+        end, row = end + 1, row + 1
+    return row, records.shape[1], 0, 0, 0

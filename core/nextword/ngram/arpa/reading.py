@@ -1,0 +1,187 @@
+"""An ARPA file as a model folder. The text streams through, so memory does not grow with it."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from nextword.errors import UserError
+from nextword.executor import Executor, ThreadExecutor
+from nextword.ngram import join, layout
+from nextword.ngram.arpa import NATS_PER_LOG10, tokenizer_path
+from nextword.ngram.arpa.parsing import Parsed, parse_lines
+from nextword.ngram.arpa.sections import Sections
+from nextword.ngram.closure import close
+from nextword.ngram.join import Listed, Spilled
+from nextword.ordered import map_in_order
+from nextword.progress import Progress, note
+from nextword.storage.folder import Folder, PathLike
+from nextword.storage.manifest import Stored
+from nextword.storage.output import Output
+from nextword.text.codec import Codec
+from nextword.text.files import open_decompressed, open_file
+from nextword.text.octets import Bytes
+from nextword.text.tokenizers import Tokenizer, make_tokenizer
+from nextword.text.vocabulary import BOS, EOS, Vocabulary
+from nextword.text.word_table import Table
+
+_ABSENT_UNKNOWN_LOG10 = -100.0  # as KenLM has it
+
+
+def read_arpa(
+    path: PathLike,
+    out: PathLike | Folder,
+    *,
+    tokenizer: str | None = None,
+    executor: Executor | None = None,
+) -> Stored:
+    """Build a model folder. The tokenizer is the one named, else the side file's, else whitespace.
+
+    Word ids follow the order of the 1-grams.
+    """
+    name, file = os.fspath(path), Folder.at(path)
+    if not file.info().is_file:
+        cause = "is a folder, not an ARPA file" if file.exists() else "does not exist"
+        raise UserError(f"{name} {cause}; check the path.")
+    side = {} if tokenizer else _read_side_file(Folder(tokenizer_path(file.uri)))
+    chosen = side.get("tokenizer") or make_tokenizer(tokenizer or "whitespace")
+    with open_decompressed(file.uri) as stream:
+        sections = Sections(stream, name)
+        counts = sections.counts()
+        with open_file(file.uri) as raw:
+            inputs = {"arpa": hashlib.file_digest(raw, xxhash.xxh3_128).hexdigest()}  # type: ignore[arg-type]
+        settings = {"tokenizer": chosen.fingerprint if tokenizer or side else None}
+        with Output(out, layout.KIND, settings, inputs) as output:
+            if output.finished:
+                return output.finished
+            try:
+                reader = _Reader(sections, counts, output, executor or ThreadExecutor())
+            except UserError:
+                output.scratch.delete()
+                raise
+            if side and side.get("vocabulary") != reader.vocabulary.fingerprint:
+                note(
+                    f"{tokenizer_path(name)} was written for other words than those of {name}. "
+                    f"Its tokenizer ({chosen}) is used; if that is wrong, delete it."
+                )
+            return reader.build(name, chosen, is_stated=bool(tokenizer or side))
+
+
+def _read_side_file(file: Folder) -> dict[str, Any]:
+    if not file.exists():
+        return {}
+    try:
+        fields = json.loads(file.read_bytes(""))
+        return {**fields, "tokenizer": Tokenizer.from_dict(fields["tokenizer"])}
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        cause = error if isinstance(error, UserError) else "it is damaged; restore or delete it."
+        raise UserError(f"{file}: {cause}") from None
+
+
+class _Reader:
+    """Reads every section into the output's scratch folder."""
+
+    def __init__(
+        self, sections: Sections, counts: list[int], output: Output, executor: Executor
+    ) -> None:
+        self._sections, self._counts = sections, counts
+        self._output, self._executor = output, executor
+        self._order = max((n for n, count in enumerate(counts, 1) if count), default=1)
+        self._progress = Progress("read ARPA", sum(counts), "n-grams")
+        with self._progress:
+            self.vocabulary, self._unigrams = self._read_unigrams()
+            self._spilled = [join.spill(output, "1", self._order, self._unigrams)]
+            for order in range(2, len(counts) + 1):
+                self._spilled += self._read_ngrams(order)
+            sections.finish()
+
+    def build(self, name: str, tokenizer: Tokenizer, *, is_stated: bool) -> Stored:
+        output, words, unigrams = self._output, self.vocabulary, self._unigrams.logprobs.copy()
+        info = {"bos_logprob": float(unigrams[words.bos_id]), "tokenizer_is_assumed": not is_stated}
+        unigrams[words.bos_id] = -np.inf
+        bounds, shards = join.assemble(output, self._order, self._spilled, self._executor)
+        if repeats := sum(self._counts[1:]) - sum(sum(shard["ngrams"]) for shard in shards):
+            note(f"{name} repeats {repeats:,} of its n-grams; the last line of each counts.")
+        shards = close(output, unigrams, bounds, shards, self._executor)
+        codec_files = Codec(tokenizer, words).save(output.data)
+        return layout.commit_model(
+            output, codec_files, unigrams, bounds, shards, layout.Traits(), info
+        )
+
+    def _blocks(self, order: int) -> Iterator[Bytes]:
+        heading = f"\\{order}-grams:"
+        if not self._sections.take_heading(heading) and self._counts[order - 1]:
+            raise self._sections.missing(heading)
+        return self._sections.blocks()
+
+    def _pass(self, lines: int, ngrams: int, fault: str) -> None:
+        self._sections.line += lines
+        self._progress.advance(ngrams)
+        if fault:
+            raise self._sections.fault(fault)
+
+    def _check_count(self, order: int, found: int) -> None:
+        wanted = self._counts[order - 1]
+        if found < wanted and self._sections.is_at_end():
+            raise self._sections.missing(f"the last of its {wanted:,} {order}-grams")
+        if found != wanted:
+            raise self._sections.fault(
+                f"the {order}-grams end after {found:,} entries, but the header counts {wanted:,}"
+            )
+
+    def _read_unigrams(self) -> tuple[Vocabulary, Listed]:
+        words: dict[str, None] = {}
+        blocks, no_words = list[Parsed](), Vocabulary.from_words([]).table
+        for text in self._blocks(1):
+            blocks.append(parsed := parse_lines(text, 1, no_words))
+            self._add_words(words, text.tobytes(), parsed)
+            self._pass(parsed.lines, len(parsed.logprobs), parsed.fault)
+        self._check_count(1, len(words))
+        if EOS not in words:
+            raise self._sections.fault(f"the 1-grams lack {EOS}", "give a model of sentences")
+        vocabulary = Vocabulary.from_words(words)
+        values = np.zeros((2, len(vocabulary)), np.float32)
+        values[:, : len(words)] = np.hstack([(p.logprobs, p.backoffs) for p in blocks])
+        if vocabulary.unk_id >= len(words):
+            values[0, vocabulary.unk_id] = _ABSENT_UNKNOWN_LOG10 * NATS_PER_LOG10
+            note("The ARPA file has no unknown word; it gets a log10 probability of -100.")
+        if BOS not in words:
+            note(f"The ARPA file has no {BOS}; a sentence's first word gets no context.")
+        return vocabulary, Listed(np.arange(len(vocabulary), dtype=np.int32)[None], *values)
+
+    def _add_words(self, words: dict[str, None], text: bytes, parsed: Parsed) -> None:
+        for start, end in zip(*parsed.records.tolist(), strict=True):
+            try:
+                if (word := text[start:end].decode()) not in words:
+                    words[word] = None
+                    continue
+                fault = (f"the word {word!r} is listed twice", "keep one of its lines")
+            except UnicodeDecodeError:
+                fault = ("the word is not UTF-8", "convert the file, with iconv for example")
+            self._sections.line += text.count(b"\n", 0, start)
+            raise self._sections.fault(*fault)
+
+    def _read_ngrams(self, order: int) -> list[Spilled]:
+        task = partial(self._spill, order, self.vocabulary.table)
+        files = []
+        for file, lines, fault in map_in_order(
+            task, enumerate(self._blocks(order)), self._executor.workers
+        ):
+            self._pass(lines, file.ngrams if file else 0, fault)
+            files += [file] if file else []
+        self._check_count(order, sum(file.ngrams for file in files))
+        return files
+
+    def _spill(
+        self, order: int, words: Table, block: tuple[int, Bytes]
+    ) -> tuple[Spilled | None, int, str]:
+        records, logprobs, backoffs, lines, fault = parse_lines(block[1], order, words)
+        if fault or not len(logprobs):
+            return None, lines, fault
+        name, ngrams = f"{order}-{block[0]}", Listed(records, logprobs, backoffs)
+        return join.spill(self._output, name, max(order, self._order), ngrams), lines, ""

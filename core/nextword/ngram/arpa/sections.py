@@ -1,0 +1,131 @@
+"""Cuts an ARPA stream into its headings and blocks of lines, and knows the line that it is at."""
+
+import io
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from nextword.errors import UserError
+from nextword.ngram.arpa.parsing import find_heading
+from nextword.ngram.settings import MAX_ORDER
+from nextword.text.octets import NEWLINE, Bytes, view
+
+BLOCK_BYTES = 8 << 20
+MAX_LINE_BYTES = 8 << 20
+_MAX_HEADER_BYTES = 1 << 20
+_DATA = re.compile(rb"(\xef\xbb\xbf)?\s*\\data\\\s*", re.IGNORECASE)
+_COUNT = re.compile(rb"ngram\s*(\d{1,9})\s*=\s*(\d{1,18})")
+
+
+class Sections:
+    """`line` is the number of the next line. Whoever takes `blocks` adds their lines to it."""
+
+    def __init__(self, stream: io.BufferedReader, name: str) -> None:
+        self._stream, self._name = stream, name
+        self._lines: Bytes = view(b"")  # whole lines that are read but not yet taken
+        self._unfinished = b""
+        self.line = 1
+        self._is_overlong = False
+
+    def fault(self, cause: str, remedy: str = "mend it, or fetch the file again") -> UserError:
+        return UserError(f"{self._name}, line {self.line}: {cause}; {remedy}.")
+
+    def counts(self) -> list[int]:
+        """Read the header: the number of n-grams of each order. Any text may come before it."""
+        room = _MAX_HEADER_BYTES
+        while not _DATA.fullmatch(text := self._stream.readline(room)):
+            self.line, room = self.line + 1, room - len(text)
+            if not text:
+                raise UserError(
+                    f"{self._name} is not an ARPA file: it has no \\data\\ line at its start. "
+                    "Give the text form of the model, in UTF-8; KenLM's binary form cannot be read."
+                )
+        self.line += 1
+        counts: list[int] = []
+        for text in self._statements():
+            found = _COUNT.fullmatch(text)
+            if not found or int(found[1]) != len(counts) + 1:
+                raise self.fault(f"expected 'ngram {len(counts) + 1}=COUNT', not {_quoted(text)}")
+            if len(counts) == MAX_ORDER:
+                raise self.fault(f"the order is above {MAX_ORDER}", "give a model of lower order")
+            counts.append(int(found[2]))
+        if not counts:
+            raise self.fault("expected 'ngram 1=COUNT'")
+        return counts
+
+    def blocks(self) -> Iterator[Bytes]:
+        """Blocks of whole lines, up to the next heading."""
+        while self._fill():
+            end = find_heading(self._lines)
+            if not end:
+                return
+            block, self._lines = self._lines[:end], self._lines[end:]
+            yield block
+
+    def take_heading(self, heading: str) -> bool:
+        """Pass the next line if it is this heading."""
+        text = self._next_line()
+        if b"".join(text.split()).lower() != heading.encode():
+            return False
+        self._lines, self.line = self._lines[len(text) :], self.line + 1
+        return True
+
+    def is_at_end(self) -> bool:
+        return not self._fill()
+
+    def missing(self, wanted: str) -> UserError:
+        """The error for the next line, which is not what was `wanted`."""
+        if text := self._next_line():
+            return self.fault(f"expected {wanted}, not {_quoted(text)}")
+        if self._is_overlong:
+            return self.fault(f"the line is longer than {MAX_LINE_BYTES >> 20} MiB")
+        return self.fault(f"the file ends before {wanted}", "it was cut short, so fetch it again")
+
+    def finish(self) -> None:
+        """Read to the end of the stream, which also makes a decompressor check its checksum."""
+        if not self.take_heading("\\end\\"):
+            raise self.missing("\\end\\")
+        if next(self._statements(), None) or self._fill() or self._is_overlong:
+            raise self.fault("the file goes on after \\end\\", "keep one model to a file")
+
+    def _statements(self) -> Iterator[bytes]:
+        """The lines up to the next heading, less blank ones and comments."""
+        for block in self.blocks():
+            for text in block.tobytes().split(b"\n")[:-1]:
+                if text.strip() and not text.lstrip().startswith(b"#"):
+                    yield text.strip()
+                self.line += 1
+
+    def _next_line(self) -> bytes:
+        if not self._fill():
+            return b""
+        return self._lines[: np.argmax(self._lines == NEWLINE) + 1].tobytes()
+
+    def _fill(self) -> bool:
+        """Whether there is a line to take."""
+        while not len(self._lines) and not self._is_overlong:
+            kept = len(self._unfinished)
+            buffer = np.empty(kept + BLOCK_BYTES, np.uint8)
+            buffer[:kept] = view(self._unfinished)
+            size = kept + self._stream.readinto(buffer[kept:].data)
+            if not size:
+                break
+            if size == kept:  # the last line has no newline
+                buffer[size], size = NEWLINE, size + 1
+            end = _last_line_start(buffer[:size])
+            self._lines, self._unfinished = view(buffer[:end]), buffer[end:size].tobytes()
+            self._is_overlong = len(self._unfinished) > MAX_LINE_BYTES
+        return len(self._lines) > 0
+
+
+def _last_line_start(text: Bytes) -> int:
+    for end in range(len(text), 0, -4096):
+        start = max(end - 4096, 0)
+        if after := text[start:end].tobytes().rfind(b"\n") + 1:
+            return start + after
+    return 0
+
+
+def _quoted(text: bytes) -> str:
+    return f"'{repr(text.strip()[:40].decode(errors='replace'))[1:-1]}'".replace("\\\\", "\\")

@@ -1,0 +1,70 @@
+"""A model as an ARPA file, in the one strict layout that every reader takes."""
+
+import json
+from functools import partial
+from typing import Any
+
+from nextword.errors import UserError
+from nextword.executor import usable_cores
+from nextword.ngram.arpa import tokenizer_path
+from nextword.ngram.arpa.formatting import LineFormatter
+from nextword.ngram.join import bos_logprob, listed, ngram_counts
+from nextword.ngram.model import NgramModel
+from nextword.ordered import map_in_order
+from nextword.progress import Progress, note
+from nextword.storage.folder import Folder, PathLike
+from nextword.storage.large_file import Compress, compressor, create_file
+
+
+def require_arpa_form(model: NgramModel, purpose: str) -> None:
+    if not model.traits.has_arpa_form:
+        raise UserError(
+            f"A model with {model.traits.smoothing} smoothing has no exact ARPA form (a table of "
+            f"probabilities and back-off weights), so it cannot be {purpose}; "
+            "build it with kneser-ney, witten-bell or katz."
+        )
+
+
+def write_arpa(model: NgramModel, out: PathLike, *, workers: int | None = None) -> list[int]:
+    """Write `out`, compressed as its ending says, and the tokenizer's file beside it.
+
+    Returns the number of n-grams of each order. The text does not depend on the model's shards.
+    """
+    require_arpa_form(model, "written as ARPA")
+    file, counts = Folder.at(out), ngram_counts(model)
+    compress = compressor(file)
+    header = "".join(f"ngram {order}={count}\n" for order, count in enumerate(counts, 1))
+    parts = [(1, 0), *((n, s) for n in range(2, len(counts) + 1) for s in range(model.shards))]
+    task = partial(_text, model, LineFormatter(model.vocabulary), len(counts), compress)
+    side = {
+        "tokenizer": model.codec.tokenizer.to_dict(),
+        "vocabulary": model.vocabulary.fingerprint,
+    }
+    with create_file(file) as stream, Progress("write ARPA", sum(counts), "n-grams") as progress:
+        stream.write(compress(f"\\data\\\n{header}".encode()))
+        for ngrams, blocks in map_in_order(task, parts, workers or usable_cores()):
+            for block in blocks:
+                stream.write(block)
+            progress.advance(ngrams)
+        stream.write(compress(b"\n\\end\\\n"))
+    with create_file(Folder(tokenizer_path(file.uri))) as stream:
+        stream.write(json.dumps(side, indent=1).encode() + b"\n")
+    if len(counts) == 1:
+        note(f"{out} has only 1-grams, and KenLM loads no model of order 1.")
+    return counts
+
+
+def _text(
+    model: NgramModel,
+    formatter: LineFormatter,
+    top: int,
+    compress: Compress,
+    part: tuple[int, int],
+) -> tuple[int, list[Any]]:
+    order, shard = part
+    records, logprobs, backoffs = listed(model, order, shard)
+    if order == 1:
+        logprobs[model.vocabulary.bos_id] = bos_logprob(model)
+    heading = [] if shard else [compress(f"\n\\{order}-grams:\n".encode())]
+    lines = formatter.blocks(records, logprobs, backoffs if order < top else None)
+    return len(logprobs), [*heading, *map(compress, lines)]

@@ -1,0 +1,130 @@
+"""Lists the prefixes and suffixes that a model lacks, with the probabilities that it gives them.
+
+No score changes. Counted models are closed in this way by construction, and imported ones by
+`close`, so whatever exports, mixes, prunes or quantises a model may rely on it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from nextword.executor import Executor
+from nextword.ngram import join
+from nextword.ngram.layout import (
+    Bounds,
+    Index,
+    Level,
+    Traits,
+    Values,
+    WrittenShard,
+    read_shard,
+    write_root,
+)
+from nextword.ngram.mapped import MappedTree
+from nextword.ngram.sharding import Records, write_scattered
+from nextword.ngram.tree import context_records, levels_from_records, ngram_records
+from nextword.storage.folder import Folder
+from nextword.storage.output import Output
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """A model whose shards are written but not committed."""
+
+    data: Folder
+    scratch: Folder
+    order: int
+    bounds: Bounds
+
+    @cached_property
+    def tree(self) -> MappedTree:
+        return MappedTree(self.data, self.order, len(self.bounds), Traits())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Draft, (self.data, self.scratch, self.order, self.bounds)
+
+
+def close(
+    output: Output, unigrams: Values, bounds: Bounds, shards: list[WrittenShard], executor: Executor
+) -> list[WrittenShard]:
+    """Write the shards again if they lack anything. Only listed n-grams may have a back-off."""
+    if not shards:
+        return shards
+    write_root(output.data, unigrams, bounds)
+    draft = _Draft(output.data, output.scratch, len(shards[0]["ngrams"]) + 1, bounds)
+    task = partial(_scatter_gaps, draft)
+    found = executor.map("find gaps", task, range(len(bounds)), output.scratch, unit="shards")
+    if not (names := [name for name in found if name]):
+        return shards
+    return join.write_shards(output, "fill gaps", bounds, partial(_filled, draft, names), executor)
+
+
+def _scatter_gaps(draft: _Draft, shard: int) -> str | None:
+    levels, gaps = read_shard(draft.data, shard), list[join.Valued]()
+    lacking = np.empty((draft.order, 0), np.int32)
+    for order in range(draft.order - 1, 1, -1):
+        doubtful = np.hstack([_doubtful(levels, order), lacking[1:], lacking[:-1]])
+        lacking = _distinct(doubtful)
+        if lacking.size:
+            logprobs, matched = draft.tree.score_records(lacking)
+            lacking = lacking[:, matched < order]
+            gaps.append((lacking, logprobs[matched < order]))
+    records, logprobs = join.stacked(gaps, draft.order)
+    if not len(logprobs):
+        return None
+    write_scattered(draft.scratch, f"gaps-{shard}", draft.bounds, records, logprobs)
+    return f"gaps-{shard}"
+
+
+def _doubtful(levels: Sequence[Level], order: int) -> Records:
+    """Prefixes and suffixes, of this order, that the shard alone does not show to be listed."""
+    shorter, level = levels[order - 2 : order]
+    nodes = np.flatnonzero((level.backoffs == 0) & (np.diff(level.first_successor) > 0))
+    rows = _without_suffix(
+        *(shorter.first_child, shorter.first_successor, shorter.successors),
+        *(level.first_successor, level.successors),
+    )
+    parts = [np.empty((order, 0), np.int32)]
+    parts += [context_records(levels, order, nodes)] if len(nodes) else []
+    parts += [ngram_records(levels, order, rows)[:-1]] if len(rows) else []
+    return np.hstack(parts)
+
+
+def _distinct(records: Records) -> Records:
+    records = records[:, np.lexsort(records)]
+    is_first = np.ones(records.shape[1], bool)
+    is_first[1:] = (records[:, 1:] != records[:, :-1]).any(axis=0)
+    return records[:, is_first]
+
+
+def _filled(draft: _Draft, names: Sequence[str], shard: int) -> list[Level]:
+    levels = read_shard(draft.data, shard)
+    parts = [join.gather(draft.scratch, names, len(draft.bounds), shard, draft.order)]
+    for depth, level in enumerate(levels, 1):
+        parts.append((ngram_records(levels, depth), level.logprobs))
+        parts.append(join.backoff_records(context_records(levels, depth), level.backoffs))
+    return levels_from_records(*join.stacked(parts, draft.order))
+
+
+@njit(nogil=True, cache=True)
+def _without_suffix(
+    first_child: Index, first_shorter: Index, shorter: Index, first_row: Index, words: Index
+) -> NDArray[np.int64]:
+    """The rows whose word is not a successor of their node's parent too."""
+    rows, count = np.empty(len(words), np.int64), 0
+    for parent in range(len(first_child) - 1):
+        start, length = np.uint64(first_shorter[parent]), np.uint64(first_shorter[parent + 1])
+        length -= start
+        for row in range(first_row[first_child[parent]], first_row[first_child[parent + 1]]):
+            word, at, size = words[row], start, length
+            while size > 1:
+                half = size >> np.uint64(1)
+                at, size = at + half * np.uint64(shorter[at + half] <= word), size - half
+            rows[count] = row
+            count += size == 0 or shorter[at] != word
+    return rows[:count]

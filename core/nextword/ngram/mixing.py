@@ -1,0 +1,92 @@
+"""Several n-gram models as one back-off model.
+
+It lists every n-gram that any of them lists, with exactly their weighted mean probability. Where it
+backs off it only approximates that mean, as each member would have backed off by its own weight.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextword.executor import Executor
+from nextword.mixture_members import Member, assumes_tokenizer, shared_codec
+from nextword.ngram import join, layout
+from nextword.ngram.arpa import LOG10_ZERO
+from nextword.ngram.layout import Bounds, Level, Values
+from nextword.ngram.model import NgramModel
+from nextword.ngram.renormalising import normalised_levels
+from nextword.ngram.sharding import Records, write_scattered
+from nextword.storage.folder import Folder
+from nextword.storage.manifest import Stored
+from nextword.storage.output import Output
+
+Part = tuple[int, int]  # a model, and one of its shards
+
+
+def mix_models(
+    models: Sequence[NgramModel], weights: NDArray[np.float64], out: Folder, executor: Executor
+) -> Stored:
+    """Each model must have an ARPA form."""
+    codec = shared_codec(models)
+    inputs = {"mixed": [model.stored.content_fingerprint for model in models]}
+    settings = {"weights": weights.tolist(), "tokenizer": codec.tokenizer.fingerprint}
+    with Output(out, layout.KIND, settings, inputs) as output:
+        if output.finished:
+            return output.finished
+        words, scratch = codec.vocabulary, output.scratch
+        mean = _Mean(models, [Member(model, words) for model in models], weights)
+        unigrams = mean.score(np.arange(len(words), dtype=np.int32)[None])
+        unigrams[words.bos_id] = -np.inf
+        parts = [(at, shard) for at, model in enumerate(models) for shard in range(model.shards)]
+        found = executor.map("plan shards", mean.sample, parts, scratch, unit="shards")
+        samples = [np.empty((mean.order - 1, 0), np.int32), *(np.int32(s) for s, _ in found)]
+        bounds, shards = join.plan(samples, sum(ngrams for _, ngrams in found)), []
+        if parts:
+            task = partial(mean.scatter, scratch, bounds)
+            names = executor.map("merge n-grams", task, parts, scratch, unit="shards")
+            levels_of = partial(mean.levels, scratch, names, len(bounds))
+            shards = join.write_shards(output, "mix", bounds, levels_of, executor)
+        info = {"tokenizer_is_assumed": all(map(assumes_tokenizer, models))}
+        files = codec.save(output.data)
+        return layout.commit_model(output, files, unigrams, bounds, shards, layout.Traits(), info)
+
+
+class _Mean:
+    """The models' n-grams and their mean probability, all in the ids of the shared vocabulary."""
+
+    def __init__(
+        self, models: Sequence[NgramModel], members: Sequence[Member], weights: NDArray[np.float64]
+    ) -> None:
+        self._models, self._members, self._weights = models, members, weights
+        self.order = max(model.order for model in models)
+
+    def score(self, records: Records) -> Values:
+        mean, ids = np.zeros(records.shape[1]), records.view(np.uint32)
+        for model, member, weight in zip(self._models, self._members, self._weights, strict=True):
+            logprobs, _ = model.tree.score_records(member.own(ids[: model.order]).view(np.int32))
+            mean += weight * np.exp(member.restrict(logprobs, ids[0]), dtype=np.float64)
+        return np.log(np.clip(mean, 10**LOG10_ZERO, 1)).astype(np.float32)
+
+    def sample(self, part: Part) -> tuple[list[list[int]], int]:
+        listed = self._listed(part)
+        samples = [join.sample_contexts(records, self.order) for records, _ in listed]
+        return np.hstack(samples).tolist(), sum(len(logprobs) for _, logprobs in listed)
+
+    def scatter(self, scratch: Folder, bounds: Bounds, part: Part) -> str:
+        name = "listed-{}-{}".format(*part)
+        write_scattered(scratch, name, bounds, *join.stacked(self._listed(part), self.order))
+        return name
+
+    def levels(self, scratch: Folder, names: Sequence[str], shards: int, shard: int) -> list[Level]:
+        records, _ = join.gather(scratch, names, shards, shard, self.order)
+        return normalised_levels(records, self.score)
+
+    def _listed(self, part: Part) -> list[join.Valued]:
+        model, ids = self._models[part[0]], self._members[part[0]].shared_ids.view(np.int32)
+        levels = model.levels(part[1])
+        return [
+            (ids[join.checked_records(model, levels, order)], level.logprobs)
+            for order, level in enumerate(levels, 2)
+        ]

@@ -1,0 +1,183 @@
+"""Turns a tree of contexts into a quantised trie, and back.
+
+Both ways go through the n-grams in the trie's order, a bounded run at a time: the successors of a
+run of n-grams, looked up one after the other, are a run of the next order.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from nextword.executor import Executor
+from nextword.ngram import join, layout, trie, walk
+from nextword.ngram.codebook import encode, fit_codebook
+from nextword.ngram.join import Listed
+from nextword.ngram.layout import ROOT_FILE, Index, Values
+from nextword.ngram.model import NgramModel
+from nextword.ngram.packing import Packer
+from nextword.ngram.quantized import CODE_PADDING, KIND, QuantizedModel, piece_name
+from nextword.ngram.sharding import MAX_SHARDS, Records
+from nextword.ngram.walk import ROW_BYTES
+from nextword.storage.folder import FileEntry, Folder
+from nextword.storage.manifest import Stored
+from nextword.storage.output import Output
+
+PIECE_NGRAMS = 1 << 21
+_RUN_CONTEXTS = 1 << 15
+_CODEBOOK_SAMPLES = 1 << 19  # over all orders
+
+
+class _Following(NamedTuple):
+    backoffs: Values  # (contexts,)
+    counts: Index  # (contexts,)
+    words: Index  # (successors,)
+    logprobs: Values  # (successors,)
+    keys: Index  # (successors,)
+
+
+class _Run(NamedTuple):
+    ngrams: Listed
+    keys: Index
+    counts: Index  # of each one's successors
+
+
+def quantize_model(model: NgramModel, out: Folder, executor: Executor) -> Stored:
+    """The model must have an ARPA form."""
+    with Output(out, KIND, {}, {"quantized": model.stored.content_fingerprint}) as output:
+        if output.finished:
+            return output.finished
+        counts = join.ngram_counts(model)
+        books, heads = _codebooks(model, counts), _plan_pieces(model, sum(counts))
+        pieces = list(enumerate(pairwise([*heads.tolist(), len(model.unigrams)])))
+        task = partial(_write_piece, model, books, output.data)
+        written = executor.map("quantise", task, pieces, output.scratch, unit="pieces")
+        root = {"logprobs": model.unigrams, "codebooks": books.ravel(), "heads": heads}
+        files = {piece_name(piece): entry for piece, entry in enumerate(written)}
+        files |= {ROOT_FILE: output.data.write_arrays(ROOT_FILE, root)}
+        info = {"order": len(counts), "ngrams": counts, "smoothing": model.traits.smoothing}
+        return output.commit(files | model.codec.save(output.data), info | join.inherited(model))
+
+
+def restore_model(model: QuantizedModel, out: Folder, executor: Executor) -> Stored:
+    """A tree of contexts that has the quantised values."""
+    with Output(out, layout.KIND, {}, {"restored": model.stored.content_fingerprint}) as output:
+        if output.finished:
+            return output.finished
+
+        def follow(contexts: Records) -> _Following:
+            backoffs, counts, words, logprobs = trie.successors(model.address, contexts)
+            return _Following(backoffs, counts, words, logprobs, words)
+
+        runs = _runs(model.unigrams, 0, len(model.unigrams), model.order, follow)
+        spilled = [
+            join.spill(output, str(at), model.order, run.ngrams) for at, run in enumerate(runs)
+        ]
+        bounds, shards = join.assemble(output, model.order, spilled, executor)
+        files, traits = model.codec.save(output.data), layout.Traits()
+        return layout.commit_model(
+            output, files, model.unigrams, bounds, shards, traits, join.inherited(model)
+        )
+
+
+def _runs(
+    unigrams: Values, first: int, end: int, order: int, follow: Callable[[Records], _Following]
+) -> Iterator[_Run]:
+    """The n-grams whose first words are in a range. Each order's runs come in the trie's order."""
+
+    def descend(records: Records, logprobs: Values, keys: Index) -> Iterator[_Run]:
+        if len(records) == order:
+            yield _Run(Listed(records, logprobs, np.zeros_like(logprobs)), keys, keys[:0])
+            return
+        for start in range(0, len(logprobs), _RUN_CONTEXTS):
+            part = slice(start, start + _RUN_CONTEXTS)
+            contexts = np.ascontiguousarray(records[:, part])
+            found = follow(contexts)
+            yield _Run(Listed(contexts, logprobs[part], found.backoffs), keys[part], found.counts)
+            longer = np.vstack([found.words.view(np.int32), contexts.repeat(found.counts, axis=1)])
+            yield from descend(longer, found.logprobs, found.keys)
+
+    words = np.arange(first, end, dtype=np.uint32)
+    return descend(words.view(np.int32)[None], np.array(unigrams[first:end]), words)
+
+
+def _codebooks(model: NgramModel, counts: list[int]) -> Values:
+    """(order, 2, codes): for log-probabilities and for back-offs. Rare extremes get a code too."""
+    samples = [([np.zeros(1, np.float32)], [np.zeros(1, np.float32)]) for _ in counts]
+    for shard in range(model.shards):
+        for depth, level in enumerate(model.levels(shard)[: len(counts) - 1], 1):
+            for order, kind, values in ((depth + 1, 0, level.logprobs), (depth, 1, level.backoffs)):
+                stride = counts[order - 1] * len(counts) // _CODEBOOK_SAMPLES + 1
+                extremes = np.array([values.min(initial=0), values.max(initial=0)])
+                samples[order - 1][kind].extend([values[::stride].copy(), extremes])
+    return np.array([[fit_codebook(np.concatenate(part)) for part in pair] for pair in samples])
+
+
+def _plan_pieces(model: NgramModel, ngrams: int) -> Index:
+    """Each piece's first word. A word starts about as many n-grams as its probability suggests."""
+    weights = np.nan_to_num(np.exp(model.unigrams, dtype=np.float64), posinf=0)
+    pieces = min(ngrams // PIECE_NGRAMS + 1, MAX_SHARDS)
+    heads = np.searchsorted(np.cumsum(weights), weights.sum() * np.arange(pieces) / pieces)
+    return np.unique(np.minimum(heads, len(weights) - 1)).astype(np.uint32)
+
+
+def _write_piece(
+    model: NgramModel, books: Values, data: Folder, piece: tuple[int, tuple[int, int]]
+) -> FileEntry:
+    def follow(contexts: Records) -> _Following:
+        return _Following(*_following(model.tree.address, contexts))
+
+    top = len(books)
+    keys = {order: Packer() for order in range(2, top + 1)}
+    firsts, ends = {order: Packer() for order in range(1, top)}, [0] * top
+    logprobs, backoffs = ({order: list[Any]() for order in orders} for orders in (keys, firsts))
+    for ngrams, run_keys, counts in _runs(model.unigrams, *piece[1], top, follow):
+        order = len(ngrams.records)
+        if order > 1:
+            keys[order].append(run_keys)
+            logprobs[order].append(encode(ngrams.logprobs, books[order - 1, 0]))
+        if order < top:
+            firsts[order].append(ends[order] + np.cumsum(counts) - counts)
+            backoffs[order].append(encode(ngrams.backoffs, books[order - 1, 1]))
+            ends[order] += int(counts.sum())
+    arrays: dict[str, NDArray[Any]] = {"words": np.array(piece[1], np.uint32)}
+    padding = np.zeros(CODE_PADDING, np.uint8)
+    for order in range(1, top):
+        firsts[order].append(np.array([ends[order]]))
+        arrays[f"firsts{order}"] = firsts[order].finish()
+        arrays[f"backoffs{order}"] = np.concatenate([*backoffs[order], padding])
+        arrays[f"keys{order + 1}"] = keys[order + 1].finish()
+        arrays[f"logprobs{order + 1}"] = np.concatenate([*logprobs[order + 1], padding])
+    return data.write_arrays(piece_name(piece[0]), arrays)
+
+
+@njit(nogil=True, cache=True)
+def _following(tree: int, contexts: Records) -> tuple[Values, Index, Index, Values, Index]:
+    length, size = contexts.shape
+    backoffs, counts = np.zeros(size, np.float32), np.zeros(size, np.uint32)
+    lists = np.zeros((size, 3), np.int64)  # its list; its parent's list, and that list's size
+    for column in range(size):
+        level, node = walk.newest(tree, np.int64(contexts[0, column]))
+        for place in range(1, length):
+            if node >= 0:
+                lists[column, 1], lists[column, 2] = walk.successors(level, node)
+                level, node = walk.child(tree, level, node, np.int64(contexts[place, column]))
+        if node >= 0:
+            backoffs[column] = walk.backoff(level, node)
+            lists[column, 0], counts[column] = walk.successors(level, node)
+    total, at = counts.sum(), 0
+    words, keys = np.empty(total, np.uint32), np.empty(total, np.uint32)
+    logprobs = np.empty(total, np.float32)
+    for column in range(size):
+        start, shorter, shorter_size = lists[column, 0], lists[column, 1], lists[column, 2]
+        for row in range(start, start + ROW_BYTES * counts[column], ROW_BYTES):
+            key = word = walk.word_at(row)
+            if length > 1:
+                key = (walk.search(shorter, shorter_size, ROW_BYTES, word) - shorter) // ROW_BYTES
+            words[at], logprobs[at], keys[at] = word, walk.row_logprob(row), key
+            at += 1
+    return backoffs, counts, words, logprobs, keys

@@ -1,0 +1,98 @@
+"""Scores one word, or one sentence, straight from its bytes: the kernels of `nextword.kenlm`.
+
+A state is an array of 32-bit fields: the history's length, then its ids, oldest first.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from nextword.ngram import lockstep, trie, walk
+from nextword.ngram.arpa import NATS_PER_LOG10
+from nextword.ngram.settings import MAX_ORDER
+from nextword.text.octets import SPACE, helper
+from nextword.text.word_table import Table, find_word
+
+STATE_FIELDS = MAX_ORDER + 1
+
+# The model's address; whether it is a tree or a trie; whether even an unlisted history bears on a
+# score; the order; the ids of <unk>, <s> and </s>; and the log-probability of <s> as a word.
+Facts = tuple[int, bool, bool, int, int, int, int, float]
+
+
+@helper
+def _reach(facts: Facts, ids: Any, start: int, end: int) -> tuple[int, float]:
+    """How many of a history's last words can bear on a score, and the sum of their back-offs."""
+    tree, is_tree = facts[:2]
+    if not is_tree:
+        return trie.reach(tree, ids, start, end)
+    depth, length, total = 0, 0, 0.0
+    level, node = walk.newest(tree, np.int64(ids[end - 1])) if start < end else (0, -1)
+    while node >= 0:
+        depth, backoff = depth + 1, walk.backoff(level, node)
+        total += backoff
+        if backoff or walk.successors(level, node)[1]:
+            length = depth
+        if depth == end - start:
+            break
+        level, node = walk.child(tree, level, node, np.int64(ids[end - 1 - depth]))
+    return length, total
+
+
+@njit(cache=True, _nrt=False)
+def step(words: Table, facts: Facts, before: Any, text: Any, after: Any) -> tuple[float, int, bool]:
+    """(log10 probability, matched order, is unknown) of a word. The two states may be one."""
+    address, is_tree, needs_all, order, unk, bos, _, bos_logprob = facts
+    word, length = find_word(words, text, 0, len(text), unk), min(np.int64(before[0]), order - 1)
+    skipped = before[0] - length  # only if the state comes from a model of higher order
+    for at in range(1, length + 1):
+        after[at] = before[at + skipped]
+    after[length + 1], end = word, length + 2
+    if is_tree:
+        logprob, matched, _ = walk.logprob(address, after, 1, length + 1)
+    else:
+        logprob, matched = trie.logprob(address, after, 1, length + 1)
+    if word == bos and matched <= 1:
+        logprob = bos_logprob + _reach(facts, after, 1, length + 1)[1]
+    kept = min(length + 1, order - 1)
+    if not needs_all:
+        kept = _reach(facts, after, end - min(kept, matched), end)[0]
+    for at in range(kept):
+        after[1 + at] = after[end - kept + at]
+    after[0] = kept
+    return logprob / NATS_PER_LOG10, matched, word == unk
+
+
+@helper
+def _is_space(byte: int) -> bool:
+    return (byte == SPACE) | (np.uint8(byte - 9) < 5)
+
+
+@njit(cache=True)
+def sentence(words: Table, facts: Facts, text: Any, has_bos: bool, has_eos: bool) -> float:
+    """The log10 probability of the words of a text; -inf if one of them is `<s>`."""
+    address, is_tree, _, _, unk, bos, eos, _ = facts
+    ids = np.empty(len(text) // 2 + 3, np.uint32)
+    ids[0], size, end = bos, 1, 0
+    while end < len(text):
+        start = end
+        while end < len(text) and not _is_space(text[end]):
+            end += 1
+        if end > start:
+            ids[size], size = find_word(words, text, start, end, unk), size + 1
+        end += 1
+    ids[size] = eos
+    tokens, history, spans = (
+        ids[1 : size + has_eos],
+        ids[: np.int64(has_bos)],
+        np.empty(0, np.int64),
+    )
+    if is_tree:
+        logprobs, _ = lockstep.score_spans(address, tokens, spans, history, bos, -1)
+    else:
+        logprobs, _ = trie.score_spans(address, tokens, spans, history, bos, -1)
+    total = 0.0
+    for logprob in logprobs:
+        total += logprob
+    return total / NATS_PER_LOG10

@@ -1,0 +1,208 @@
+"""What can be done with a finished n-gram model: convert, quantise, prune and mix it.
+
+A source is a loaded model or anything that `nextword.load` takes. `out` is a model folder, or an
+ARPA file if it ends in `.arpa` or `.lm`, with or without `.gz`, `.bz2`, `.xz` or `.zst`.
+"""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextword.errors import UserError
+from nextword.executor import Executor, ThreadExecutor
+from nextword.loading import load
+from nextword.mixture import tuned_weights
+from nextword.mixture_weights import checked_weights
+from nextword.model import LanguageModel
+from nextword.ngram import layout, quantized
+from nextword.ngram.arpa import is_arpa
+from nextword.ngram.arpa.reading import read_arpa
+from nextword.ngram.arpa.writing import require_arpa_form, write_arpa
+from nextword.ngram.mixing import mix_models
+from nextword.ngram.model import HistoryModel, NgramModel
+from nextword.ngram.prune_settings import PruneSettings
+from nextword.ngram.pruning import prune_model
+from nextword.ngram.quantize import quantize_model, restore_model
+from nextword.ngram.quantized import QuantizedModel
+from nextword.storage.folder import Folder, PathLike
+from nextword.storage.manifest import Stored
+from nextword.storage.output import Output, check_claimable
+from nextword.text.files import find_files
+
+Source = LanguageModel | PathLike
+Build = Callable[[Folder], Stored]
+
+
+class Written(NamedTuple):
+    ngrams: list[int]  # by order; empty for a model without n-grams
+    size_bytes: int
+    weights: list[float] | None = None  # of a mixture
+
+
+def load_arpa(
+    path: PathLike, tokenizer: str | None = None, executor: Executor | None = None
+) -> NgramModel:
+    """Read an ARPA file into a temporary folder that lasts as long as the model."""
+    return NgramModel(
+        _temporary(lambda folder: read_arpa(path, folder, tokenizer=tokenizer, executor=executor))
+    )
+
+
+def convert(
+    source: Source,
+    out: PathLike,
+    *,
+    quantize: bool = False,
+    tokenizer: str | None = None,
+    executor: Executor | None = None,
+) -> Written:
+    """Write an n-gram model as a folder, a quantised folder or ARPA, or copy any other model.
+
+    `tokenizer` is for an ARPA source.
+    """
+    executor = executor or ThreadExecutor()
+    if quantize and is_arpa(out):
+        raise UserError(f"A quantised model is a folder, and {out} names an ARPA file; rename it.")
+    if quantize:
+        check_claimable(Folder.at(out), quantized.KIND)
+        model = _tree(source, "quantised", tokenizer, executor)
+        return _deliver(out, lambda folder: quantize_model(model, folder, executor), executor)
+    if is_arpa(out):
+        return _export(_tree(source, "written as ARPA", tokenizer, executor), out, executor)
+    if not isinstance(source, LanguageModel) and is_arpa(path := source):
+        return _deliver(
+            out, lambda to: read_arpa(path, to, tokenizer=tokenizer, executor=executor), executor
+        )
+    stored = open_source(source, tokenizer, executor).stored
+    if stored is None:
+        raise UserError("This model is only in memory, so it has no folder to copy; save it.")
+    return summary(_copy(stored, Folder.at(out)))
+
+
+def prune(
+    source: Source,
+    out: PathLike,
+    settings: PruneSettings,
+    *,
+    tokenizer: str | None = None,
+    executor: Executor | None = None,
+) -> Written:
+    """Drop the n-grams that matter least, or those above an order."""
+    executor = executor or ThreadExecutor()
+    _check_destination(out)
+    model = _tree(source, "pruned", tokenizer, executor)
+    return _deliver(out, lambda folder: prune_model(model, settings, folder, executor), executor)
+
+
+def mix(
+    sources: Sequence[Source],
+    out: PathLike,
+    *,
+    weights: Sequence[float] | None = None,
+    tune: PathLike | None = None,
+    executor: Executor | None = None,
+) -> Written:
+    """Interpolate n-gram models into one, by given `weights` or by those that suit a text best."""
+    executor = executor or ThreadExecutor()
+    given = check_mixing(len(sources), weights, tune)
+    _check_destination(out)
+    models = [_tree(source, "mixed into one table", None, executor) for source in sources]
+    chosen = tuned_weights(models, tune or "") if given is None else given
+    written = _deliver(out, lambda folder: mix_models(models, chosen, folder, executor), executor)
+    return written._replace(weights=chosen.tolist())
+
+
+def check_mixing(
+    models: int, weights: Sequence[float] | None, tune: PathLike | None
+) -> NDArray[np.float64] | None:
+    """The given weights, if any. This finds a mistake before the models take time to load."""
+    if models < 2:
+        raise UserError("A mixture needs two models or more; name another.")
+    if (weights is None) == (tune is None):
+        raise UserError("Give either --weights, or --tune with a held-out text to fit them to.")
+    if tune is not None:
+        find_files(tune)
+    return None if weights is None else checked_weights(weights, models)
+
+
+def is_backoff_table(model: LanguageModel) -> bool:
+    """Whether the model has an ARPA form, which `mix`, `prune` and quantising need."""
+    is_tree = isinstance(model, NgramModel) and model.traits.has_arpa_form
+    return is_tree or isinstance(model, QuantizedModel)
+
+
+def open_source(source: Source, tokenizer: str | None, executor: Executor) -> LanguageModel:
+    if isinstance(source, LanguageModel):
+        return source
+    return load_arpa(source, tokenizer, executor) if is_arpa(source) else load(source, tokenizer)
+
+
+def _tree(source: Source, purpose: str, tokenizer: str | None, executor: Executor) -> NgramModel:
+    model = open_source(source, tokenizer, executor)
+    if isinstance(model, HistoryModel):
+        model.stored.check(checksums=True)  # or damage would pass into a model that looks sound
+    if isinstance(compact := model, QuantizedModel):
+        return NgramModel(_temporary(lambda folder: restore_model(compact, folder, executor)))
+    if not isinstance(model, NgramModel):
+        name = model.stored.root if model.stored else "This model"
+        raise UserError(
+            f"{name} is not an n-gram model, so it cannot be {purpose}; give one that is."
+        )
+    require_arpa_form(model, purpose)
+    return model
+
+
+def _check_destination(out: PathLike) -> None:
+    if not is_arpa(out):
+        check_claimable(Folder.at(out), layout.KIND)
+
+
+def _deliver(out: PathLike, build: Build, executor: Executor) -> Written:
+    """Building reads its own files at random, so a model for an object store is built on disk."""
+    if is_arpa(out):
+        return _export(NgramModel(_temporary(build)), out, executor)
+    folder = Folder.at(out)
+    return summary(build(folder) if folder.is_local else _copy(_temporary(build), folder))
+
+
+def _export(model: NgramModel, out: PathLike, executor: Executor) -> Written:
+    return Written(write_arpa(model, out, workers=executor.workers), Folder.at(out).info().size)
+
+
+def _temporary(build: Build) -> Stored:
+    folder = tempfile.mkdtemp(prefix="nextword-")
+    try:
+        stored = build(Folder(folder))
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    weakref.finalize(stored, _remove, folder, os.getpid())
+    return stored
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child leaves it to its parent
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _copy(stored: Stored, out: Folder) -> Stored:
+    manifest = stored.manifest
+    stored.check(checksums=True)
+    with Output(out, manifest.kind, manifest.settings, manifest.inputs) as output:
+        if output.finished and output.finished.manifest.files == manifest.files:
+            return output.finished
+        for name in manifest.files:
+            with output.data.create(name) as stream:
+                stream.write(stored.data.read_buffer(name))
+        return output.commit(manifest.files, manifest.info)
+
+
+def summary(stored: Stored) -> Written:
+    size = sum(entry["size"] for entry in stored.manifest.files.values())
+    return Written(stored.manifest.info.get("ngrams", []), size)
