@@ -7,7 +7,7 @@ import unicodedata
 
 import numpy as np
 
-from nextword.text.octets import HIGH_BITS, Bytes, helper, kernel, peek, view
+from nextword.text.octets import Bytes, helper, kernel, lowest_bit, positions_of, view
 
 LETTER, DIGIT, MARK, GLUE, INNER, SYMBOL, BLANK, IGNORED = range(1, 9)
 KIND_BITS = 0x0F
@@ -75,8 +75,8 @@ def decode_at(text: Bytes, at: int) -> tuple[int, int]:
 def _find_flagged(text: Bytes, at: int, classes: Bytes, flags: int) -> tuple[int, int]:
     """The next character that is not classified or has one of `flags`: position, code point."""
     while at < len(text):
-        if not peek(text, at) & HIGH_BITS:
-            at += 8
+        if text[at] < 0x80:
+            at += lowest_bit(positions_of(text, at, 0x80, 0xFF))
             continue
         point, end = decode_at(text, at)
         if classes[point] == 0 or classes[point] & flags:

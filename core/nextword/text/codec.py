@@ -13,11 +13,20 @@ from numpy.typing import NDArray
 from nextword.errors import UserError
 from nextword.storage.folder import FileEntry, Folder
 from nextword.storage.manifest import fingerprint_of
-from nextword.text.octets import NEWLINE, Bytes, first_bytes, kernel, packed, peek
+from nextword.text.octets import NEWLINE, Bytes, first_bytes, kernel, packed
 from nextword.text.spellings import to_utf8
 from nextword.text.tokenizers import Tokenizer
 from nextword.text.vocabulary import UNK, Vocabulary
-from nextword.text.word_table import Ids, Offsets, Table, find_word, token_end
+from nextword.text.word_table import (
+    BATCH,
+    Ids,
+    Keys,
+    Offsets,
+    Table,
+    fetch_ahead,
+    find_keyed,
+    next_tokens,
+)
 
 _TOKENIZER_FILE = "codec.json"
 _UNK = packed(UNK.encode())
@@ -55,7 +64,8 @@ class Codec:
         ids, offsets = np.empty(len(tokens) // 2 + count, np.uint32), np.zeros(count + 1, np.int64)
         words = self.vocabulary
         markers = (words.unk_id, words.bos_id, words.eos_id)
-        size = _encode(words.table, markers, tokens, bool(eos), ids, offsets, spelling_nats)
+        batch = np.empty(BATCH + 1, np.int64), np.empty(BATCH, np.uint64)
+        size = _encode(words.table, markers, tokens, bool(eos), batch, ids, offsets, spelling_nats)
         return Encoded(ids[:size], offsets, text_bytes, spelling_nats)
 
     def decode(self, ids: Iterable[int]) -> str:
@@ -92,25 +102,31 @@ def _encode(
     markers: tuple[int, int, int],
     text: Bytes,
     with_eos: bool,
+    batch: tuple[Offsets, Keys],
     ids: Ids,
     offsets: Offsets,
     spelling_nats: NDArray[np.float64],
 ) -> int:
-    unk, bos, eos = markers
+    (unk, bos, eos), (bounds, keys) = markers, batch
     start = size = line = 0
-    while start < len(text) and line < len(spelling_nats):
-        end = token_end(text, start)
-        if end > start:
-            word = find_word(table, text, start, end, bos)
-            if word in (bos, eos):  # absent, or a marker within the line
-                word = unk
-                if end - start != 5 or first_bytes(peek(text, start), 5) != _UNK:
-                    spelling_nats[line] += (end - start + 1) * _NATS_PER_BYTE
-            ids[size] = word
-            size += 1
-        if end < len(text) and text[end] == NEWLINE:
-            ids[size] = eos
-            size, line = size + with_eos, line + 1
-            offsets[line] = size
-        start = end + 1
+    while start < len(text):
+        tokens = next_tokens(text, start, bounds)
+        fetch_ahead(table, text, bounds[: tokens + 1], 1, keys)
+        for token in range(tokens):
+            if line == len(spelling_nats):
+                return size
+            end = bounds[token + 1] - 1
+            if end > start:
+                word = find_keyed(table, keys[token], text, start, end, bos)
+                if word in (bos, eos):  # absent, or a marker within the line
+                    word = unk
+                    if end - start != 5 or first_bytes(keys[token], end - start) != _UNK:
+                        spelling_nats[line] += (end - start + 1) * _NATS_PER_BYTE
+                ids[size] = word
+                size += 1
+            if end < len(text) and text[end] == NEWLINE:
+                ids[size] = eos
+                size, line = size + with_eos, line + 1
+                offsets[line] = size
+            start = end + 1
     return size

@@ -100,7 +100,11 @@ def with_newlines(text: bytes) -> bytes:
 
 def without_byte_order_marks(text: bytes) -> bytes:
     """Files that were joined with `cat` have them in the middle too."""
-    return text.replace(codecs.BOM_UTF8, b"") if b"\xef" in text else text
+    if b"\xef" not in text:
+        return text
+    array = np.frombuffer(text, np.uint8)  # a search for all three bytes is far slower
+    may_have = (array[np.flatnonzero(array[:-1] == 0xEF) + 1] == 0xBB).any()
+    return text.replace(codecs.BOM_UTF8, b"") if may_have else text
 
 
 def _as_utf8(reads: Iterable[bytes], encoding: str) -> Iterator[bytes]:

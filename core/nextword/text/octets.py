@@ -1,9 +1,11 @@
-"""What the text kernels are built from: bytes read and written eight at a time, little-endian."""
+"""What the text kernels are built from: bytes read 8 or 64 at a time, little-endian."""
 
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import njit, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -48,12 +50,52 @@ def store8(_: Any, text: Any, start: Any, octet: Any) -> Any:
 
 
 @intrinsic
-def first_flagged(_: Any, flags: Any) -> Any:
-    """The position of the first byte that has a bit set, or 8."""
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to fetch an item into the cache. An index out of range does no harm."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        zeros = builder.cttz(args[0], context.get_constant(types.boolean, False))
-        return builder.lshr(zeros, context.get_constant(types.int64, 3))
+        pointer = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep, data
+
+    return types.void(array, types.int64), generate
+
+
+@intrinsic
+def _bits_up_to(_: Any, text: Any, start: Any, base: Any, limit: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), 64)
+
+        def repeated(byte: Any) -> Any:
+            one = builder.insert_element(vector(None), byte, cgutils.int32_t(0))
+            return builder.shuffle_vector(one, one, ir.VectorType(cgutils.int32_t, 64)(None))
+
+        pointer = builder.bitcast(_address(context, builder, signature, args), vector.as_pointer())
+        above = builder.sub(builder.load(pointer, align=1), repeated(args[2]))
+        is_within = builder.icmp_unsigned("<=", above, repeated(args[3]))
+        return builder.bitcast(is_within, ir.IntType(64))
+
+    return types.uint64(text, types.int64, types.uint8, types.uint8), generate
+
+
+@helper
+def positions_of(text: Bytes, start: int, low: int, high: int) -> np.uint64:
+    """A bit for each of the 64 bytes from `start`, set where it is from `low` to `high`."""
+    if start + 64 <= len(text):
+        return _bits_up_to(text, start, np.uint8(low), np.uint8(high - low))
+    bits = np.uint64(0)
+    for at in range(start, len(text)):
+        bits |= np.uint64(low <= text[np.uint64(at)] <= high) << np.uint64(at - start)
+    return bits
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set, or 64."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.false_bit)
 
     return types.int64(types.uint64), generate
 
@@ -84,6 +126,12 @@ def flag_below(octet: np.uint64, limit: int) -> np.uint64:
 @helper
 def flag_equal(octet: np.uint64, byte: int) -> np.uint64:
     return flag_below(octet ^ (ONES * np.uint64(byte)), 1)
+
+
+@helper
+def first_flagged(flags: np.uint64) -> int:
+    """The position of the first byte that has a bit set, or 8."""
+    return lowest_bit(flags) >> 3
 
 
 @helper

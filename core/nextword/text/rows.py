@@ -12,13 +12,12 @@ from nextword.text.octets import (
     NEWLINE,
     SPACE,
     Bytes,
-    first_flagged,
-    flag_equal,
     hash_span,
     helper,
     kernel,
+    lowest_bit,
     mix,
-    peek,
+    positions_of,
     view,
 )
 
@@ -33,7 +32,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, text: Bytes) -> "Rows":
-        most = np.count_nonzero(text == NEWLINE) + len(text) // _ROW_BYTES + 1
+        most = np.count_nonzero(text == ord("\n")) + len(text) // _ROW_BYTES + 1
         offsets, hashes = np.zeros(most + 1, np.int64), np.empty((2, most), np.uint64)
         count = _find_rows(text, offsets, hashes[0], hashes[1])
         return cls(offsets[: count + 1], hashes[0, :count], hashes[1, :count])
@@ -54,10 +53,10 @@ class Rows(NamedTuple):
 @helper
 def _find_byte(text: Bytes, at: int, byte: int) -> int:
     while at < len(text):
-        flags = flag_equal(peek(text, at), byte)
-        if flags:
-            return at + first_flagged(flags)
-        at += 8
+        bits = positions_of(text, at, byte, byte)
+        if bits:
+            return at + lowest_bit(bits)
+        at += 64
     return len(text)
 
 

@@ -1,20 +1,20 @@
 """The tokenizers that libraries supply: SentencePiece, Hugging Face's `tokenizers` and jieba."""
 
 import io
+import json
 import re
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, islice
-from typing import Any
 
 from nextword.errors import UserError
 from nextword.text.vocabulary import UNK, Vocabulary
 
 _MARKER = re.compile(r"(<unk>|</?s>)")
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u200b]+")
-_UNSPELLABLE = re.compile(r"\s|^$")
+_BLANK = re.compile(r"\s")
 _ESCAPED = re.compile(r"<U\+([0-9A-F]{4})>")
 _LONGEST_CALL = 20_000  # characters: the libraries' memory grows with the length of a line
 _BATCH_LINES = 2_000
@@ -22,7 +22,7 @@ _BATCH_LINES = 2_000
 
 def _escape(piece: str) -> str:
     """No token contains white space, so a piece spells any as <U+0020>."""
-    return _UNSPELLABLE.sub(lambda blank: f"<U+{ord(blank[0] or chr(0)):04X}>", piece)
+    return _BLANK.sub(lambda blank: f"<U+{ord(blank[0]):04X}>", piece)
 
 
 def _unescape(token: str) -> str:
@@ -45,36 +45,34 @@ class Segmenter(ABC):
     def segment(self, texts: list[str]) -> Iterable[Iterable[str]]:
         """The pieces of each text. An unknown piece is spelled as in the text."""
 
-    def join(self, tokens: Sequence[str]) -> str:
-        raise NotImplementedError
-
-    def vocabulary(self) -> Vocabulary:
-        raise NotImplementedError
-
     def separate(self, text: str) -> str:
         lines = iter(text.split("\n"))
         batches = iter(lambda: list(islice(lines, _BATCH_LINES)), [])
         return "\n".join(chain.from_iterable(map(self._separate_lines, batches)))
 
     def _separate_lines(self, lines: list[str]) -> Iterator[str]:
-        # Odd places hold markers, which are unknown words whatever the library would make of them.
+        # A marker within a line is the unknown word, whatever the library would make of it.
         layout = [
             [list(_bounded(span.rstrip(" "))) for span in _MARKER.split(line)[::2]]
             for line in lines
         ]
         stretches = [stretch for spans in layout for span in spans for stretch in span]
         pieces = ("\0".join(found) for found in self.segment(stretches))
-        unknown = f"\0{self.unknown}\0"
         for spans in layout:
-            joined = unknown.join("\0".join(islice(pieces, len(span))) for span in spans)
-            yield (_escape(joined) if joined else "").replace("\0", " ")
-
-    @property
-    def unknown(self) -> str:
-        return UNK
+            joined = f"\0{UNK}\0".join("\0".join(islice(pieces, len(span))) for span in spans)
+            yield _escape(joined).replace("\0", " ")
 
 
-class SentencePiece(Segmenter):
+class Subwords(Segmenter):
+    @abstractmethod
+    def join(self, tokens: Sequence[str]) -> str: ...
+
+    @abstractmethod
+    def vocabulary(self) -> Vocabulary:
+        """The pieces, with the model's own ids."""
+
+
+class SentencePiece(Subwords):
     def __init__(self, model: bytes, is_ours: bool) -> None:
         import sentencepiece
 
@@ -101,30 +99,43 @@ class SentencePiece(Segmenter):
         return Vocabulary.from_words(map(_escape, pieces), pieces[self._processor.unk_id()])
 
 
-class HuggingFace(Segmenter):
+class HuggingFace(Subwords):
     def __init__(self, model: bytes) -> None:
         import tokenizers
 
         try:
-            self._tokenizer = tokenizers.Tokenizer.from_str(model.decode())
+            fields = json.loads(model) | {"padding": None, "truncation": None}
+            inner = fields["model"]
+            if inner.get("dropout"):  # it would cut a text differently each time
+                inner["dropout"] = None
+            self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(fields)).compile()
+            self._unknown = inner.get("unk_token")
+            if inner.get("unk_id") is not None:
+                self._unknown = self._tokenizer.id_to_token(inner["unk_id"])
         except Exception as error:  # the library raises nothing narrower
             raise UserError(f"not a tokenizer.json that can be read ({error}).") from None
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
-        self._unknown = getattr(self._tokenizer.model, "unk_token", None)
+
+    def _pieces(self, texts: list[str]) -> Iterator[list[str]]:
+        try:
+            encodings = self._tokenizer.encode_batch(texts, add_special_tokens=False)
+        except Exception as error:
+            raise UserError(f"The tokenizer.json fails on this text ({error}); mend it.") from None
+        return map(self._tokenizer.decode_tokens, encodings)
 
     def segment(self, texts: list[str]) -> Iterable[Iterable[str]]:
-        encodings = self._tokenizer.encode_batch(texts, add_special_tokens=False)
-        return map(self._spelled, texts, encodings)
+        return map(self._spelled, texts, self._pieces(texts))
 
-    def _spelled(self, text: str, encoding: Any) -> list[str]:
-        tokens = encoding.tokens
-        if self._unknown not in tokens:
-            return tokens
-        return [
-            text[start:end] if token == self._unknown else token
-            for token, (start, end) in zip(tokens, encoding.offsets, strict=True)
-        ]
+    def _spelled(self, text: str, pieces: list[str]) -> list[str]:
+        """The library does not say what an unknown piece covers, so its whole word stands in."""
+        if self._unknown not in pieces:
+            return pieces
+        words, spellings = text.split(), []
+        for word, its_pieces in zip(words, self._pieces(words), strict=True):
+            if count := its_pieces.count(self._unknown):
+                is_listed = self._tokenizer.token_to_id(word) is not None
+                spellings += [self._unknown if is_listed else word, *[self._unknown] * (count - 1)]
+        found = iter(spellings)
+        return [next(found, piece) if piece == self._unknown else piece for piece in pieces]
 
     def join(self, tokens: Sequence[str]) -> str:
         ids = (self._tokenizer.token_to_id(_unescape(token)) for token in tokens)
@@ -136,7 +147,7 @@ class HuggingFace(Segmenter):
         size = max(pieces, default=-1) + 1
         if size > 2 * len(pieces) + 1000:
             raise UserError(f"The tokenizer has {len(pieces):,} ids up to {size:,}; renumber them.")
-        words = (pieces.get(found, f"<unused-{found}>") for found in range(size))
+        words = (pieces.get(found) or f"<unused-{found}>" for found in range(size))
         return Vocabulary.from_words(words, self._unknown)
 
 
@@ -157,10 +168,11 @@ class Jieba(Segmenter):
         return (filter(str.strip, self._cutter.cut(_BLANKS.sub(" ", text))) for text in texts)
 
 
+open_jieba = lru_cache(maxsize=2)(Jieba)
+
+
 @lru_cache(maxsize=4)
-def open_segmenter(name: str, model: bytes) -> Segmenter:
-    if name == "jieba":
-        return Jieba(model)
+def open_subwords(name: str, model: bytes) -> Subwords:
     if name == "huggingface":
         return HuggingFace(model)
     return SentencePiece(model, is_ours=name != "sentencepiece")

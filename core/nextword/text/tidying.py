@@ -12,12 +12,13 @@ from nextword.text.octets import (
     SPACE,
     Bytes,
     first_bytes,
-    flag_below,
     helper,
     kernel,
     load8,
+    lowest_bit,
     packed,
     peek,
+    positions_of,
     store8,
 )
 
@@ -75,22 +76,23 @@ def _tidy(
     at = size = line = 0
     while at < len(text):
         first, at = size, _skip_start(text, at, glued_markers)
-        after_space = np.uint64(0x80)
+        after_space = True
         while at < len(text):
-            if at + 8 <= len(text):  # eight bytes with no control and no second space go as one
-                octet = load8(text, at)
-                spaces = flag_below(octet, SPACE + 1)
-                if not flag_below(octet, SPACE) | (spaces & (spaces << np.uint64(8) | after_space)):
-                    store8(out, size, octet)
-                    at, size, after_space = at + 8, size + 8, spaces >> np.uint64(56)
-                    continue
+            if at + 64 <= len(text):  # copy in bulk, up to a control byte or a second space
+                spaces = positions_of(text, at, SPACE, SPACE)
+                repeats = spaces & (spaces << np.uint64(1) | np.uint64(after_space))
+                plain = min(lowest_bit(repeats | positions_of(text, at, 0, SPACE - 1)), 63)
+                for offset in range(0, 64, 8):
+                    store8(out, size + offset, load8(text, at + offset))
+                at, size = at + plain, size + plain
+                after_space = text[at - 1] == SPACE if plain else after_space
             byte = text[at]
             if byte == NEWLINE:
                 break
             is_blank = _is_blank(byte)
             out[size] = SPACE if is_blank else byte
-            size += not (is_blank and after_space != 0)
-            at, after_space = at + 1, np.uint64(0x80 * is_blank)
+            size += not (is_blank and after_space)
+            at, after_space = at + 1, is_blank
         if at < len(text):
             at, size = at + 1, _trim_end(out, first, size, glued_markers)
             if size > first or keep_empty:

@@ -20,10 +20,13 @@ from nextword.text.splitting import join_characters, join_words, split_character
 from nextword.text.tidying import tidy
 
 if TYPE_CHECKING:
-    from nextword.text.segmenters import Segmenter
+    from nextword.text.segmenters import Subwords
 
 BUILT_IN = ("word", "whitespace", "char")
 TRAINED = ("bpe", "unigram")
+PRETOKENIZED = (
+    "pretokenized"  # never stored: splits as whitespace does, and normalises as word does
+)
 _KINDS = (*BUILT_IN, *TRAINED, "jieba", "sentencepiece", "huggingface")
 
 
@@ -65,11 +68,10 @@ class Tokenizer:
         return fingerprint_of(self.to_dict())
 
     @cached_property
-    def segmenter(self) -> "Segmenter":
-        """The library behind a tokenizer that is not built in."""
-        from nextword.text.segmenters import open_segmenter
+    def subwords(self) -> "Subwords":
+        from nextword.text.segmenters import open_subwords
 
-        return open_segmenter(self.name, self.model)
+        return open_subwords(self.name, self.model)
 
     @property
     def is_subword(self) -> bool:
@@ -97,13 +99,16 @@ class Tokenizer:
         """A tidy text's lines, with at least one space between their tokens."""
         if self.lowercase or self.nfkc:
             text = view(self.normalize(str(text.data, "utf-8")).encode())
-        if self.name == "whitespace":
+        if self.name in ("whitespace", PRETOKENIZED):
             return text
         if self.name == "word":
             return split_words(text)
         if self.name == "char":
             return split_characters(text)
-        return view(self.segmenter.separate(str(text.data, "utf-8")).encode())
+        from nextword.text.segmenters import open_jieba
+
+        segmenter = self.subwords if self.is_subword else open_jieba(self.model)
+        return view(segmenter.separate(str(text.data, "utf-8")).encode())
 
     def tokenize(self, line: str) -> list[str]:
         """A line's tokens as they are spelled, known to a vocabulary or not."""
@@ -116,7 +121,7 @@ class Tokenizer:
             return " ".join(tokens)
         if self.name == "char":
             return join_characters(tokens)
-        return self.segmenter.join(tokens) if self.is_subword else join_words(tokens)
+        return self.subwords.join(tokens) if self.is_subword else join_words(tokens)
 
 
 def read_file(location: str, what: str) -> bytes:
@@ -142,7 +147,7 @@ def make_tokenizer(name: str, *, lowercase: bool = False, nfkc: bool = False) ->
     is_json = name.lower().endswith(".json") or model.startswith(b"{")
     tokenizer = Tokenizer("huggingface" if is_json else "sentencepiece", lowercase, nfkc, model)
     try:
-        tokenizer.segmenter  # noqa: B018 (opens the model)
+        tokenizer.subwords  # noqa: B018 (opens the model)
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
     return tokenizer

@@ -14,7 +14,7 @@ from nextword.errors import UserError
 from nextword.storage.folder import FileEntry, Folder
 from nextword.text.octets import view
 from nextword.text.spellings import Spellings, prefix_bounds, to_utf8
-from nextword.text.word_table import ABSENT, Ids, Table, WordTable, find_words, frozen
+from nextword.text.word_table import ABSENT, BATCH, Ids, Table, WordTable, find_words, frozen
 
 UNK, BOS, EOS = MARKERS = ("<unk>", "<s>", "</s>")
 UNKNOWN_SPELLINGS = (UNK, "<UNK>", "[unk]", "[UNK]")
@@ -136,7 +136,8 @@ class Vocabulary(Sequence[str]):
         """The id of each word; for one that is absent, `default` or else `unk_id`."""
         offsets, text = Spellings.of(words)
         ids = np.empty(len(offsets) - 1, np.uint32)
-        find_words(self.table, offsets, text, self.unk_id if default is None else default, ids)
+        default = self.unk_id if default is None else default
+        find_words(self.table, offsets, text, default, np.empty(BATCH, np.uint64), ids)
         return ids
 
     def id(self, word: str, default: int | None = None) -> int:

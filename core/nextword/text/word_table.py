@@ -15,23 +15,27 @@ from nextword.text.octets import (
     SPACE,
     Bytes,
     first_bytes,
-    first_flagged,
-    flag_equal,
     hash_span,
     helper,
     kernel,
     load8,
+    lowest_bit,
     mix,
     peek,
+    positions_of,
+    prefetch,
+    store8,
     view,
 )
 
 Ids = NDArray[np.uint32]
+Keys = NDArray[np.uint64]
 Offsets = NDArray[np.int64]
 # slots (a power of two), keys (words,), offsets (words + 1,) into the spellings' bytes
 Table = tuple[Ids, NDArray[np.uint64], Offsets, Bytes]
 
 ABSENT = 0xFFFFFFFF
+BATCH = 256
 _HASHED = np.uint64(0xFF << 56)
 
 
@@ -60,10 +64,10 @@ def _is_spelled(table: Table, word: int, text: Bytes, start: int, end: int) -> b
 
 
 @helper
-def find_word(table: Table, text: Bytes, start: int, end: int, default: int) -> int:
-    """The id of the word `text[start:end]`, or `default`. For other kernels to call."""
+def find_keyed(
+    table: Table, key: np.uint64, text: Bytes, start: int, end: int, default: int
+) -> int:
     slots, keys, _, _ = table
-    key = word_key(text, start, end)
     slot = _home(key, slots)
     for _ in range(len(slots)):
         word = np.int64(slots[slot])
@@ -78,15 +82,42 @@ def find_word(table: Table, text: Bytes, start: int, end: int, default: int) -> 
 
 
 @helper
-def token_end(text: Bytes, start: int) -> int:
-    """The position of the next space or newline, or the end of the text."""
-    while start < len(text):
-        octet = peek(text, start)
-        flags = flag_equal(octet, SPACE) | flag_equal(octet, NEWLINE)
-        if flags:
-            return start + first_flagged(flags)
-        start += 8
-    return len(text)
+def find_word(table: Table, text: Bytes, start: int, end: int, default: int) -> int:
+    """The id of the word `text[start:end]`, or `default`. For other kernels to call."""
+    return find_keyed(table, word_key(text, start, end), text, start, end, default)
+
+
+@kernel
+def next_tokens(text: Bytes, start: int, bounds: Offsets) -> int:
+    """Fill `bounds` with `start` and the position after each space or newline that follows."""
+    bounds[0], count = start, 0
+    while start < len(text) and count <= BATCH - 65:
+        bits = positions_of(text, start, SPACE, SPACE) | positions_of(text, start, NEWLINE, NEWLINE)
+        while bits:
+            count += 1
+            bounds[np.uint64(count)] = start + lowest_bit(bits) + 1
+            bits &= bits - np.uint64(1)
+        start += 64
+    if start >= len(text) > bounds[count]:  # the last token has nothing after it
+        count += 1
+        bounds[count] = len(text) + 1
+    return count
+
+
+@kernel
+def fetch_ahead(table: Table, text: Bytes, bounds: Offsets, gap: int, found: Keys) -> None:
+    """Work out a batch's keys, and have the cache misses of their look-ups overlap.
+
+    Each word ends `gap` bytes before the next one starts.
+    """
+    slots, keys, offsets, _ = table
+    for row in range(len(bounds) - 1):
+        found[row] = word_key(text, bounds[row], bounds[row + 1] - gap)
+        prefetch(slots, np.int64(_home(found[row], slots)))
+    for row in range(len(bounds) - 1):
+        word = np.int64(slots[_home(found[row], slots)])
+        prefetch(keys, word)
+        prefetch(offsets, word if found[row] >= _HASHED else 0)
 
 
 @helper
@@ -104,22 +135,24 @@ def _place_all(slots: Ids, keys: NDArray[np.uint64]) -> None:
 
 
 @helper
-def _find_or_add(table: Table, size: int, text: Bytes, start: int, end: int) -> int:
-    word = find_word(table, text, start, end, size)
+def _find_or_add(table: Table, size: int, key: np.uint64, text: Bytes, start: int, end: int) -> int:
+    word = find_keyed(table, key, text, start, end, size)
     if word == size:
         slots, keys, offsets, spellings = table
-        keys[word] = word_key(text, start, end)
-        offsets[word + 1] = offsets[word] + end - start
-        for at in range(end - start):
-            spellings[offsets[word] + at] = text[start + at]
-        _place(slots, keys[word], word)
+        first = offsets[word]
+        keys[word], offsets[word + 1] = key, first + end - start
+        for at in range(0, end - start, 8):
+            store8(spellings, first + at, peek(text, start + at))
+        _place(slots, key, word)
     return word
 
 
 @kernel
-def _add_words(table: Table, size: int, offsets: Offsets, text: Bytes, ids: Ids) -> int:
+def _add_words(table: Table, size: int, offsets: Offsets, text: Bytes, keys: Keys, ids: Ids) -> int:
     for row in range(len(ids)):
-        word = _find_or_add(table, size, text, offsets[row], offsets[row + 1])
+        if row % BATCH == 0:
+            fetch_ahead(table, text, offsets[row : row + BATCH + 1], 0, keys)
+        word = _find_or_add(table, size, keys[row % BATCH], text, offsets[row], offsets[row + 1])
         ids[row] = word
         size += word == size
     return size
@@ -127,44 +160,45 @@ def _add_words(table: Table, size: int, offsets: Offsets, text: Bytes, ids: Ids)
 
 @kernel
 def _add_text(
-    table: Table, size: int, text: Bytes, start: int, keep_empty: bool, ids: Ids, count: int
+    table: Table,
+    size: int,
+    text: Bytes,
+    start: int,
+    keep_empty: bool,
+    bounds: Offsets,
+    keys: Keys,
+    ids: Ids,
+    count: int,
 ) -> tuple[int, int, int]:
     """Stops early when the table is full. Returns the new size, start and count."""
-    while start < len(text) and size < len(table[1]):
-        end = token_end(text, start)
-        if end > start:
-            word = _find_or_add(table, size, text, start, end)
-            size += word == size
-            ids[count] = word if word > 2 else 0  # a marker within a line is unknown
-            count += 1
-        if (
-            end < len(text)
-            and text[end] == NEWLINE
-            and (keep_empty or (count and ids[count - 1] != 2))
-        ):
-            ids[count] = 2
-            count += 1
-        start = end + 1
+    while start < len(text) and size + BATCH <= len(table[1]):
+        tokens = next_tokens(text, start, bounds)
+        fetch_ahead(table, text, bounds[: tokens + 1], 1, keys)
+        for token in range(tokens):
+            end = bounds[token + 1] - 1
+            if end > start:
+                word = _find_or_add(table, size, keys[token], text, start, end)
+                size += word == size
+                ids[np.uint64(count)] = word if word > 2 else 0  # a marker within a line is unknown
+                count += 1
+            is_line_end = end < len(text) and text[np.uint64(end)] == NEWLINE
+            if is_line_end and (keep_empty or (count and ids[count - 1] != 2)):
+                ids[count] = 2
+                count += 1
+            start = end + 1
     return size, start, count
 
 
 @kernel
-def find_words(table: Table, offsets: Offsets, text: Bytes, default: int, ids: Ids) -> None:
+def find_words(
+    table: Table, offsets: Offsets, text: Bytes, default: int, keys: Keys, ids: Ids
+) -> None:
     for row in range(len(ids)):
-        ids[row] = find_word(table, text, offsets[row], offsets[row + 1], default)
-
-
-@kernel
-def _count(ids: Ids, counts: NDArray[np.int64]) -> None:
-    for at in range(len(ids)):
-        counts[ids[at]] += 1
-
-
-def count_ids(ids: Ids, size: int) -> NDArray[np.int64]:
-    """`np.bincount`, without its copy of the ids in 64 bits."""
-    counts = np.zeros(size, np.int64)
-    _count(ids, counts)
-    return counts
+        if row % BATCH == 0:
+            fetch_ahead(table, text, offsets[row : row + BATCH + 1], 0, keys)
+        ids[row] = find_keyed(
+            table, keys[row % BATCH], text, offsets[row], offsets[row + 1], default
+        )
 
 
 @kernel
@@ -199,7 +233,9 @@ class WordTable:
     def add_words(self, offsets: Offsets, spellings: Bytes) -> Ids:
         ids = np.empty(len(offsets) - 1, np.uint32)
         table = self._with_room(len(ids), len(spellings))
-        self.size = _add_words(table, self.size, frozen(offsets), view(spellings), ids)
+        self.size = _add_words(
+            table, self.size, frozen(offsets), view(spellings), np.empty(BATCH, np.uint64), ids
+        )
         return ids
 
     def add_text(self, text: Bytes, keep_empty_lines: bool) -> Ids:
@@ -208,11 +244,12 @@ class WordTable:
         The table's first three words must be <unk>, <s> and </s>.
         """
         ids = np.empty(len(text) + 1, np.uint32)  # only the pages that are used take memory
+        bounds, keys = np.empty(BATCH + 1, np.int64), np.empty(BATCH, np.uint64)
         start = count = 0
         while start < len(text):
-            table = self._with_room(max(len(text) >> 6, 64), len(text) - start)
+            table = self._with_room(max(len(text) >> 6, BATCH), len(text) - start)
             self.size, start, count = _add_text(
-                table, self.size, view(text), start, keep_empty_lines, ids, count
+                table, self.size, view(text), start, keep_empty_lines, bounds, keys, ids, count
             )
         return ids[:count]
 
@@ -228,8 +265,8 @@ class WordTable:
             self._keys, self._offsets = _grown(keys, capacity), _grown(offsets, capacity + 1)
             self._slots = np.full(2 * capacity, ABSENT, np.uint32)
             _place_all(self._slots, keys)
-        if len(spellings) + spelling_bytes > len(self._spellings):
-            self._spellings = _grown(spellings, 2 * len(spellings) + spelling_bytes)
+        if len(spellings) + spelling_bytes + 8 > len(self._spellings):
+            self._spellings = _grown(spellings, 2 * len(spellings) + spelling_bytes + 8)
         return self._slots, self._keys, self._offsets, self._spellings
 
 

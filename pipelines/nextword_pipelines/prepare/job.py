@@ -22,7 +22,7 @@ from nextword.storage.output import Output
 from nextword.text.codec import Codec
 from nextword.text.reading import read_lines
 from nextword.text.settings import ReadSettings
-from nextword.text.tokenizers import TRAINED, Tokenizer, make_tokenizer
+from nextword.text.tokenizers import PRETOKENIZED, TRAINED, Tokenizer, make_tokenizer
 from nextword.text.vocabulary import Vocabulary
 from nextword.text.word_lists import read_vocabulary
 from nextword_pipelines.corpus import Corpus, planned_corpus
@@ -86,9 +86,10 @@ class Plan:
         missing = [split for split in SPLITS if not self.files[split]]
         sets_aside = {"auto": len(missing) == 2, "missing": bool(missing), "none": False}
         chunks = len(self.corpus.chunks)
+        is_split_already = settings.pretokenized and tokenizer.name != "whitespace"
         job = Job(
             settings,
-            replace(tokenizer, name="whitespace") if settings.pretokenized else tokenizer,
+            replace(tokenizer, name=PRETOKENIZED) if is_split_already else tokenizer,
             output.scratch,
             output.data,
             self.corpus.chunk_bytes,
@@ -132,7 +133,7 @@ def _lines_of(path: str | None, settings: ReadSettings) -> list[str]:
 
 
 def _own_ids(tokenizer: Tokenizer) -> Vocabulary | None:
-    return tokenizer.segmenter.vocabulary() if tokenizer.is_subword and tokenizer.model else None
+    return tokenizer.subwords.vocabulary() if tokenizer.is_subword and tokenizer.model else None
 
 
 def _supplied_codec(settings: PrepareSettings) -> tuple[Tokenizer, Vocabulary | None]:

@@ -93,8 +93,9 @@ def choose_blocks(
     candidates += range(0, total, max(total // MOST_ANCHORS, 1))
     starts: list[int] = []
     for start in candidates:
-        is_clear = all(abs(start - other) >= length + gap for other in starts)
-        if is_clear and start + length <= total and len(starts) < count * len(splits):
+        if len(starts) == count * len(splits):
+            break
+        if start + length <= total and all(abs(start - other) >= length + gap for other in starts):
             starts.append(start)
     blocks: list[list[Block]] = [[] for _ in sizes]
     for number, start in enumerate(starts):

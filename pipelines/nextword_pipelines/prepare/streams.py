@@ -18,10 +18,11 @@ from nextword.storage.dataset import SPLITS, write_column
 from nextword.storage.folder import Folder
 from nextword.text.decoding import Tally
 from nextword.text.octets import Bytes, view
+from nextword.text.packing import pack, unpack
 from nextword.text.rows import Rows
 from nextword.text.spellings import Spellings
 from nextword.text.vocabulary import MARKERS, Vocabulary
-from nextword.text.word_table import WordTable, count_ids, translate_ids
+from nextword.text.word_table import WordTable
 from nextword_pipelines.prepare.parts import Job, Part, divide, is_among
 
 WordCounts = tuple[Spellings, NDArray[np.int64]]  # the markers come first
@@ -54,7 +55,7 @@ def _looks_tokenised(text: Bytes) -> bool:
 def tokenise(job: Job, has_held_out: bool, part: Part) -> dict[str, Any]:
     tally, table = Tally(), _marker_table()
     text = part.read(job, tally)
-    texts, words, streams, dropped = {part.split: text}, {}, {}, {}
+    texts, arrays, dropped = {part.split: text}, {}, {}
     if has_held_out or job.buckets or job.has_exclusions:
         rows = Rows.of(text)
         masks, dropped = divide(job, part, text, rows)
@@ -62,21 +63,26 @@ def tokenise(job: Job, has_held_out: bool, part: Part) -> dict[str, Any]:
         lengths = np.diff(rows.offsets)
         for split, mask in masks.items():
             is_text = mask & (lengths > 1)
-            words[f"{split}_hashes"] = rows.hashes[is_text]
+            arrays[f"{split}_hashes"] = rows.hashes[is_text]
             if split != "train":
-                words[f"{split}_bytes"] = lengths[is_text]
-    files = {}
+                arrays[f"{split}_bytes"] = lengths[is_text]
+    files, tokens, counts = {}, {}, np.zeros(0, np.int64)
     for split, selected in texts.items():
-        tokens = job.tokenizer.separate(selected)
-        streams[split] = table.add_text(tokens, job.settings.keep_empty_lines)
-        if split != "train" and len(streams[split]):
+        ids = table.add_text(job.tokenizer.separate(selected), job.settings.keep_empty_lines)
+        if not len(ids):
+            continue
+        tokens[split] = len(ids)
+        arrays[split], arrays[f"{split}_escaped"], counted = pack(ids, table.size)
+        if split == "train":
+            counts = counted
+        else:
             name = f"{split}-{part.index:06d}.txt"
             files[name] = job.data.write_bytes(name, selected.tobytes())
-    counts = count_ids(streams.get("train", np.empty(0, np.uint32)), table.size)
+    counts = np.pad(counts, (0, table.size - len(counts)))
     _write(job.scratch, f"words/{part.index}.arrow", (Spellings(*table.arrays()[2:]), counts))
-    job.scratch.write_arrays(f"ids/{part.index}.arrow", streams | words)
+    job.scratch.write_arrays(f"ids/{part.index}.arrow", arrays)
     return {
-        "tokens": {split: len(ids) for split, ids in streams.items() if len(ids)},
+        "tokens": tokens,
         "files": files,
         "tally": asdict(tally) | dropped,
         "looks_tokenised": part.index == 0 and _looks_tokenised(text),
@@ -137,11 +143,12 @@ def write_shards(job: Job, has_held_out: bool, index: int) -> dict[str, Any]:
     new_ids = vocabulary.lookup(Spellings(words["offsets"], view(words["spellings"])))
     shards = {}
     for split in SPLITS:
-        if len(local := arrays.get(split, ())):
-            name, ids = f"{split}-{index:06d}.arrow", translate_ids(arrays[split], new_ids)
+        if split in arrays:
+            name = f"{split}-{index:06d}.arrow"
+            ids = unpack(arrays[split], arrays[f"{split}_escaped"], new_ids)
             shards[split] = {
                 "files": {name: write_column(job.data, name, "id", ids)},
-                "tokens": len(local),
+                "tokens": len(ids),
                 "sentences": int(np.count_nonzero(ids == vocabulary.eos_id)),
                 "unknown": int(np.count_nonzero(ids == vocabulary.unk_id)),
             }
