@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
+import pyarrow as pa
 import xxhash
 
 from nextword.errors import UserError
@@ -18,7 +19,7 @@ from nextword.storage.output import check_claimable, claim
 from nextword.text import records
 from nextword.text.decoding import CUTTABLE_SPACE, Source, Tally, decode, text_encoding, too_long
 from nextword.text.files import CorpusFile, compression_of, open_file, shown
-from nextword.text.reading import Piece, format_of, parquet_file
+from nextword.text.reading import ARROW_FILE, Piece, format_of, parquet_file
 from nextword.text.settings import MAX_LINE_BYTES, ReadSettings
 
 _READ_BYTES = 1 << 20
@@ -47,7 +48,11 @@ class _Range(NamedTuple):
     file: Piece
     start: int
     stop: int
-    is_whole: bool
+    size: int  # of the file
+
+    @property
+    def is_whole(self) -> bool:
+        return self.stop - self.start == self.size
 
 
 class _Finding(NamedTuple):
@@ -114,7 +119,7 @@ def _plan(
     total = sum(size for _, _, size in files)
     step = chunk_bytes or min(max(total // 16 + 1, 1 << 20), 16 << 20)
     ranges = [
-        _Range(group, file, start, min(start + step, size), size <= step)
+        _Range(group, file, start, min(start + step, size), size)
         for group, file, size in files
         for start in range(0, size or 1, step)
     ]
@@ -171,7 +176,7 @@ def _pieces(
     if "field" not in layout or (whole_texts and layout["format"] == "text"):
         return [(file, size)]
     whole = replace(file, format=layout["format"], field=layout["field"])
-    if layout["format"] == "parquet":
+    if "row_groups" in layout:
         sizes = layout["row_groups"]
         batches = _batches(sizes, [""] * len(sizes), step)
         return [(replace(whole, start=at.start, stop=at.stop), sum(sizes[at])) for at in batches]
@@ -215,21 +220,30 @@ def _ends(content: bytes, start: int) -> tuple[int | None, int | None, int | Non
     return None, None, start + space.end() if space else None
 
 
+def _row_groups(stream: Any, kind: str, size: int) -> tuple[list[int], Iterator[pa.RecordBatch]]:
+    """The rough size of each row group of a table, and its rows."""
+    if kind == "arrow":
+        reader = pa.ipc.open_file(stream)
+        groups = range(reader.num_record_batches)
+        return [size // len(groups) for _ in groups], map(reader.get_batch, groups)
+    table = parquet_file(stream)
+    sizes = [table.metadata.row_group(at).total_byte_size for at in range(table.num_row_groups)]
+    return sizes, table.iter_batches(4096, use_threads=False)
+
+
 def _layout(stream: Any, head: bytes, each: _Range, settings: ReadSettings) -> dict[str, Any]:
     """A file's format. It has the key `field` if it can be read in ranges."""
     name = each.file.name or each.file.uri
     kind, compression = format_of(name, head, settings), compression_of(head)
     layout: dict[str, Any] = {"format": kind, "is_plain": False}
-    if compression or kind == "arrow":
-        return layout
     source = Source(name, settings, Tally())
-    if kind == "parquet":
+    if compression or (kind == "arrow" and not head.startswith(ARROW_FILE)):
+        return layout
+    if kind in ("parquet", "arrow"):
         with records.table_errors(name, kind):
-            table = parquet_file(stream)
-            for batch in islice(table.iter_batches(4096, use_threads=False), 1):
-                groups = map(table.metadata.row_group, range(table.num_row_groups))
-                layout["row_groups"] = [group.total_byte_size for group in groups]
-                layout["field"] = records.table_field(batch, source)
+            sizes, batches = _row_groups(stream, kind, each.size)
+            for batch in islice(filter(len, batches), 1):
+                layout |= {"row_groups": sizes, "field": records.table_field(batch, source)}
         return layout
     is_utf8 = text_encoding(head, name, settings) == "utf-8"
     layout["is_plain"] = kind == "text" and (is_utf8 or each.is_whole)

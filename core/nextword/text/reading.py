@@ -1,9 +1,11 @@
 """Reads a file of any supported kind, or a range of one, under the text rules."""
 
+import codecs
 import io
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -29,6 +31,7 @@ from nextword.text.records import Documents
 from nextword.text.sentences import split_sentences
 from nextword.text.settings import ReadSettings
 
+ARROW_FILE = b"ARROW1"  # an Arrow stream lacks it, and can only be read in order
 _READ_BYTES = 1 << 20
 _DEFAULTS = ReadSettings()
 _BY_SUFFIX = {
@@ -40,12 +43,12 @@ _BY_SUFFIX = {
     "txt": "text",
 }
 _TABLE_MAGIC = re.compile(rb"(?P<parquet>PAR1\x15)|(?P<arrow>ARROW1\x00\x00|\xff\xff\xff\xff)")
-_JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"[^"\n]*"\s*:')
+_JSON_START = re.compile(rb'\{\s*"[^"\n]*"\s*:')
 
 
 @dataclass(frozen=True)
 class Piece:
-    """A file, or with `stop` a range of it: bytes of UTF-8 lines, or Parquet's row groups."""
+    """A file, or with `stop` a range of it: bytes of UTF-8 lines, or a table's row groups."""
 
     uri: str
     start: int = 0
@@ -63,15 +66,16 @@ def format_of(name: str, head: bytes, settings: ReadSettings) -> str:
         return settings.format
     if table := _TABLE_MAGIC.match(head):
         return str(table.lastgroup)
-    if named := _BY_SUFFIX.get(COMPRESSION_SUFFIX.sub("", name).rpartition(".")[2].lower()):
+    named = _BY_SUFFIX.get(COMPRESSION_SUFFIX.sub("", name).rpartition(".")[2].lower())
+    if named and not (named == "text" and settings.text_field):
         return named
-    if _JSON_START.match(head):
-        line, newline, _ = head.lstrip().partition(b"\n")
-        try:
+    line, newline, _ = head.removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")
+    if _JSON_START.match(line):
+        with suppress(ValueError, RecursionError):
             json.loads(line if newline else "0")
-        except (ValueError, RecursionError):
-            return "text"
-        return "jsonl"
+            return "jsonl"
+    if settings.text_field in re.split('[,;\t"\r]', line.decode(errors="replace")):
+        return "tsv" if b"\t" in line else "csv"
     return "text"
 
 
@@ -103,13 +107,14 @@ def parquet_file(stream: Any) -> Any:
 def _table_batches(
     stream: io.BufferedReader, kind: str, piece: Piece, all_fields: bool
 ) -> Iterator[pa.RecordBatch]:
-    if kind == "arrow" and not stream.peek(6).startswith(b"ARROW1"):
+    if kind == "arrow" and not stream.peek(6).startswith(ARROW_FILE):
         yield from pa.ipc.open_stream(stream)
         return
     file = stream if stream.seekable() else pa.BufferReader(stream.read())
     if kind == "arrow":
         reader = pa.ipc.open_file(file)
-        yield from map(reader.get_batch, range(reader.num_record_batches))
+        stop = reader.num_record_batches if piece.stop is None else piece.stop
+        yield from map(reader.get_batch, range(piece.start, stop))
         return
     groups = None if piece.stop is None else list(range(piece.start, piece.stop))
     columns = None if all_fields or piece.field is None else [piece.field]
@@ -143,7 +148,7 @@ def _read(
         elif kind != "text":
             yield from records.read_csv(blocks, kind, source)
         elif settings.text_field and not settings.format and name == shown("-"):
-            raise UserError(f"--text-field needs a table, and {name} has no name; give --format.")
+            raise UserError(f"{name} shows no field {settings.text_field!r}; give --format.")
         else:
             tally.documents += piece.start == 0
             yield from blocks
@@ -170,14 +175,10 @@ def read_text(
 ) -> Iterator[bytes]:
     """Blocks of valid UTF-8 lines. `nextword.text.decoding.decode` says what `cut_after` does."""
     for item in _read(piece, settings, tally, cut_after, all_fields=False):
-        blocks: Iterable[bytes]
         if isinstance(item, Documents):
             tally.documents += len(item.texts)
-            text = _as_block(item.texts)
-            blocks = _cut(text, cut_after) if cut_after else [text]
-        else:
-            blocks = [item]
-        for block in filter(None, blocks):
+        text = _as_block(item.texts) if isinstance(item, Documents) else item
+        for block in filter(None, _cut(text, cut_after) if cut_after else [text]):
             yield split_sentences(block.decode()).encode() if settings.split_sentences else block
 
 

@@ -201,10 +201,10 @@ def read_csv(blocks: Iterable[bytes], kind: str, source: Source) -> Iterator[Doc
 def table_errors(name: str, kind: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError, MemoryError, OverflowError) as error:
         if getattr(error, "errno", None):
             raise
-        cause = str(error).strip().partition("\n")[0]
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise UserError(f"{name} cannot be read as {kind} ({cause}); check the file.") from None
 
 

@@ -3,7 +3,7 @@
 import re
 
 _ABBREVIATIONS = (
-    "Mr Mrs Ms Dr Prof St Sr Jr Mt Rev Hon Capt Col Gen Gov Lt Sen Sgt Messrs Mme No Fig Vol "
+    "Mr Mrs Ms Dr Prof St Sr Jr Mt Rev Hon Capt Col Gen Gov Lt Sen Sgt Messrs Mme Fig Vol "
     "vs cf pp e.g i.e"
 )
 _CLOSERS = "\"'”’»)\\]_」』）》】"
@@ -22,6 +22,8 @@ _NO_ENDING = re.compile(
 def _break(ending: re.Match[str]) -> str:
     text, start, following = ending.string, ending.start(), ending["next"] or ""
     if text[start] == "." and _NO_ENDING.search(text, max(start - 8, 0), start):
+        return ending[0]
+    if following.isdigit() and text.endswith("No", 0, start):
         return ending[0]
     is_line_end = not text[ending.end() : ending.end() + 16].partition("\n")[0].strip()
     return ending[0] if following.islower() or is_line_end else f"{ending[0]}\n"
