@@ -19,6 +19,7 @@ from nextword.text.settings import MAX_LINE_BYTES
 _SAMPLE_ROWS = 100
 _BATCH_CHARACTERS = 1 << 20
 _PROSE = re.compile(r"[^\W\d]\S{0,40}\s+\S{0,40}[^\W\d]|[\u3040-\u9fff]{5}")
+_WORD = re.compile(r"(?<!\d)[^\W\d_]")  # not the letters of a time stamp
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -47,9 +48,11 @@ def choose_field(samples: Mapping[str, Sequence[Any]], source: Source) -> str:
     if (name := _named(list(samples), wanted or "text")) is not None:
         return name
     strings = {key: [v for v in values if isinstance(v, str)] for key, values in samples.items()}
-    worded = [key for key in samples if not all(map(_NUMBER.fullmatch, filter(None, strings[key])))]
+    worded = [key for key in samples if any(map(_WORD.search, strings[key]))]
     prose = [key for key in worded if any(_PROSE.search(value[:400]) for value in strings[key])]
-    if not wanted and 1 in (len(worded), len(prose)):
+    # A column that is empty so far may be the text, and the one beside it a label.
+    has_blank = any(values and all(v in (None, "") for v in values) for values in samples.values())
+    if not wanted and (len(prose) == 1 or (len(worded) == 1 and not has_blank)):
         return (prose or worded)[0]
     fault = f"no column {wanted!r}" if wanted else "no one obvious column of text"
     raise UserError(
@@ -126,9 +129,9 @@ def _dialect(head: list[str], kind: str, source: Source) -> dict[str, Any]:
 
 
 def _header_row(rows: Sequence[list[str]], source: Source) -> int | None:
-    """The row that names the text's column, if only titles and blank rows come before it."""
+    """The row that names the text's column, if the user named it or only titles come before it."""
     for index, row in enumerate(rows):
-        is_title = sum(map(bool, row)) <= 1
+        is_title = sum(map(bool, row)) <= 1 or source.settings.text_field
         is_named = _named(row, source.settings.text_field or "text") is not None
         if is_named or not is_title:
             return index if is_named else None
@@ -174,7 +177,7 @@ def read_csv(blocks: Iterable[bytes], kind: str, source: Source) -> Iterator[Doc
         remedy = "add a row that names the columns, or give --format text to read whole lines"
         raise source.refuse(header_line, "this is data or a title, and not a header", remedy)
     if len(header) == 1 and named_at is None and not source.settings.text_field:
-        remedy = f"if it is, give --text-field {header[0]!r}; if not, give --format text"
+        remedy = "name the text's column with --text-field, or give --format text for whole lines"
         if not re.fullmatch(r"\w+", header[0].strip()) or not any(" " in r[0] for _, r in head):
             raise source.refuse(header_line, "this may not be a header", remedy)
     samples = {key: [row[at] for _, row in head if at < len(row)] for at, key in enumerate(header)}

@@ -23,6 +23,7 @@ from nextword.text.octets import NEWLINE, SPACE, Bytes, helper, kernel, packed, 
 SPACE_TOKEN = "▁"
 _SPACE_TOKEN = packed(f"{SPACE_TOKEN} ".encode())
 _LESS, _GREATER, _SLASH, _UNDERSCORE, _STOP, _COMMA, _HYPHEN = b"<>/_.,-"
+_JOINER_END = "\u200d".encode()[-1]
 _LONGEST_MARKER = 32
 _NO_TOKEN, _IN_WORD, _IN_SYMBOL = range(3)
 
@@ -84,6 +85,9 @@ def _split_words(text: Bytes, classes: Bytes, out: Bytes) -> int:
             is_new = False
         else:
             is_run = state == _IN_SYMBOL and point in (_STOP, _HYPHEN) and out[size - 1] == point
+            is_emoji = 0x1F000 <= point < 0x20000 or 0x2600 <= point < 0x27C0
+            if is_emoji and state == _IN_SYMBOL and previous == GLUE:
+                is_run = out[size - 1] == _JOINER_END
             is_new, state = state != _NO_TOKEN and not is_run, _IN_SYMBOL
             end = _marker_end(text, at, classes) if point == _LESS else end
         out[size] = SPACE

@@ -157,6 +157,8 @@ def test_a_tsv_may_hold_quotes_that_quote_nothing():
         ("a.jsonl", '{"text": "\\ud83d"}', "line 1: .*surrogate"),
         ("a.json", json.dumps([{"text": "a"}], indent=1), "not JSON Lines"),
         ("a.csv", "title,body\nwhy so,just so\n", "--text-field .*'title', 'body'"),
+        ("a.csv", "id,when\n1,2024-01-02T10:00Z\n", "no one obvious column"),
+        ("a.csv", "lang,review\nen,\n", "no one obvious column"),
         ("a.csv", "1,it was good\n2,it was bad\n", "line 1: .*not a header"),
         ("a.csv", "apple\npear\n", "may not be a header"),
         ("a.csv", "id,text\n1,yes, sir\n", "line 2: the row has 3 cells"),

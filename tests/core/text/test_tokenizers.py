@@ -36,8 +36,8 @@ def kind(character):
     category = unicodedata.category(character)
     if character in "'’-_.,<>/":
         return character.replace("’", "'")
-    if character == "\u200d":
-        return "j"
+    if character in "\u200d😀":
+        return "e" if character == "😀" else "j"
     if character == "\u200b" or category == "Cc" or category[0] == "Z":
         return " "
     if category[0] in "PS" or unicodedata.name(character, "").startswith("CJK UNIFIED"):
@@ -48,7 +48,7 @@ def kind(character):
 MARKER = r"(?=</?a[a0_]*>)<[^>]{1,30}>"
 WORD = re.compile(
     rf"(?:[au0m](?:[au0mjx]|['_-](?=[au0])|(?:(?<=0)|(?<=0x)|(?<=0xx))[.,](?=0))*)"
-    rf"|(?:{MARKER}|\.(?:x*\.)*|-(?:x*-)*|[^ jx])[mjx]*"
+    rf"|(?:{MARKER}|\.(?:x*\.)*|-(?:x*-)*|[^ jx])(?:jx*e|[mjx])*"
 )
 
 
@@ -112,6 +112,7 @@ def test_any_code_point_is_kept_or_is_invisible_and_no_token_has_white_space(nam
         ("x <unk>, <b>y a<3", "x <unk> , <b> y a < 3"),
         ("Linux系统很好。", "Linux 系 统 很 好 。"),
         ("cafe\u0301 हिन्दी co\u00adop", "café हिन्दी coop"),
+        ("👩\u200d🔬❤\ufe0f😀", "👩\u200d🔬 ❤\ufe0f 😀"),
         ("<s>a <s> b</s>", "a <s> b"),
     ],
 )
