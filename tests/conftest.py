@@ -1,9 +1,13 @@
 import json
+import os
 from dataclasses import dataclass
 
 import pytest
 
 from nextword_cli.main import main
+
+# Tests run side by side, where threads that spin while they wait would starve each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @dataclass

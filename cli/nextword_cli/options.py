@@ -19,8 +19,12 @@ def add_settings(
     *,
     title: str | None = None,
     skip: Collection[str] = (),
+    repeated: Collection[str] = (),
 ) -> None:
-    """A flag for each field: `min_counts` becomes `--min-counts`, and `k` becomes `-k`."""
+    """A flag for each field: `min_counts` becomes `--min-counts`, and `k` becomes `-k`.
+
+    A tuple is given with commas, or if it is among `repeated`, with one flag for each item.
+    """
     group = parser.add_argument_group(title) if title else parser
     hints = get_type_hints(cls)
     for field in dataclasses.fields(cls):
@@ -34,6 +38,8 @@ def add_settings(
             extras = {"action": action}
         elif get_origin(kind) is Literal:
             extras["metavar"] = "{" + ",".join(get_args(kind)) + "}"
+        elif field.name in repeated:
+            extras["action"] = "append"
         if field.default is dataclasses.MISSING:
             extras["required"] = True
         elif field.default is not False and field.default not in (None, (), ""):

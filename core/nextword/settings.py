@@ -32,11 +32,16 @@ def to_dict(settings: Any) -> dict[str, Any]:
 
 def from_dict(cls: type[T], values: Mapping[str, Any]) -> T:
     """Build settings from JSON or TOML values, or from the text of a command line."""
+    return cls(**convert_values(cls, values))
+
+
+def convert_values(cls: type[Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Each of `values` as the type of its field in `cls`."""
     hints = get_type_hints(cls)
     for key in values:
         if key not in hints:
             raise unknown_name("setting", key, hints)
-    return cls(**{key: _convert(key, value, hints[key]) for key, value in values.items()})
+    return {key: _convert(key, value, hints[key]) for key, value in values.items()}
 
 
 def without_none(hint: Any) -> Any:

@@ -7,8 +7,9 @@ which opens no port and downloads nothing.
 import logging
 import threading
 import uuid
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,6 +45,18 @@ def _run_next_task(_: int, phase_id: str) -> None:
             phase.stopped.set()
 
 
+@contextmanager
+def _without_beam_logs() -> Iterator[None]:
+    """Beam warns on the root logger as it is imported, which would also configure that logger."""
+    logging.getLogger("apache_beam").setLevel(logging.ERROR)
+    silence = logging.NullHandler()
+    logging.root.addHandler(silence)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(silence)
+
+
 class BeamExecutor(Executor):
     """`beam_options` are pipeline options, such as `--runner=DaskRunner`."""
 
@@ -76,9 +89,9 @@ class BeamExecutor(Executor):
         pipeline.result()
 
     def _run_pipeline(self, label: str, phase_id: str) -> None:
-        logging.getLogger("apache_beam").setLevel(logging.ERROR)
-        import apache_beam as beam
-        from apache_beam.options.pipeline_options import PipelineOptions
+        with _without_beam_logs():
+            import apache_beam as beam
+            from apache_beam.options.pipeline_options import PipelineOptions
 
         phase = _embedded_phases[phase_id]
         if self.is_embedded:

@@ -1,0 +1,77 @@
+"""The baseline: the LSTM training loop that most people copy, and its autocast version."""
+
+import math
+import time
+
+import torch
+from torch import nn
+
+
+class PlainLstm(nn.Module):
+    def __init__(self, vocab_size: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.drop = nn.Dropout(dropout)
+        self.embedding = nn.Embedding(vocab_size, width)
+        self.lstm = nn.LSTM(width, width, 2, dropout=dropout)
+        self.output = nn.Linear(width, vocab_size)
+        self.output.weight = self.embedding.weight
+        nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
+        nn.init.zeros_(self.output.bias)
+
+    def forward(self, ids, state):
+        hidden, state = self.lstm(self.drop(self.embedding(ids)), state)
+        return self.output(self.drop(hidden)).flatten(0, 1).log_softmax(1), state
+
+
+def in_lanes(ids: torch.Tensor, lanes: int) -> torch.Tensor:
+    return ids[: len(ids) // lanes * lanes].view(lanes, -1).T.contiguous()
+
+
+class PlainLoop:
+    """SGD at rate 20, clipped at 0.25. With `autocast`, the optimiser is fused as well, and the
+    loop does not read the loss back at each step, so it never waits for a GPU."""
+
+    def __init__(self, ids, vocab_size, width, lanes, bptt_steps, dropout, autocast=None) -> None:
+        self.text, self.bptt_steps, self.autocast = in_lanes(ids, lanes), bptt_steps, autocast
+        self.model = PlainLstm(vocab_size, width, dropout).to(ids.device)
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=20, fused=bool(autocast))
+        self.scaler = torch.amp.GradScaler(ids.device.type, enabled=autocast == torch.float16)
+        self.steps_per_epoch = (len(self.text) - 1) // bptt_steps
+        self.steps, self.state = 0, None
+
+    def step(self) -> None:
+        start = self.steps % self.steps_per_epoch * self.bptt_steps
+        window = self.text[start : start + self.bptt_steps + 1]
+        self.optimizer.zero_grad()
+        with torch.autocast(window.device.type, self.autocast, enabled=bool(self.autocast)):
+            logprobs, state = self.model(window[:-1], self.state if start else None)
+            loss = nn.functional.nll_loss(logprobs, window[1:].flatten())
+        self.state = tuple(part.detach() for part in state)
+        self.scaler.scale(loss).backward()
+        self.scaler.unscale_(self.optimizer)
+        nn.utils.clip_grad_norm_(self.model.parameters(), 0.25)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.steps += 1
+        if not self.autocast:
+            loss.item()
+
+    def tokens_per_second(self, steps: int) -> float:
+        def run(count: int) -> float:
+            for _ in range(count):
+                self.step()
+            self.model.output.bias[0].item()  # waits for the device
+            return time.perf_counter()
+
+        began = run(5)
+        return steps * self.bptt_steps * self.text.shape[1] / (run(steps) - began)
+
+    @torch.no_grad()
+    def perplexity(self, ids: torch.Tensor) -> float:
+        self.model.eval()
+        text, state, total = in_lanes(ids, 10), None, 0.0
+        for inputs, targets in zip(text[:-1].split(35), text[1:].split(35), strict=True):
+            logprobs, state = self.model(inputs, state)
+            total += nn.functional.nll_loss(logprobs, targets.flatten(), reduction="sum").item()
+        self.model.train()
+        return math.exp(total / text[1:].numel())

@@ -1,0 +1,92 @@
+"""The shape of a network and the noise that it trains under."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from nextword.errors import UserError
+from nextword.settings import setting
+
+
+def require(settings: Any, names: str, holds: Any, remedy: str) -> None:
+    """Refuse the first of the space-separated `names` that is set and fails `holds`."""
+    for name in names.split():
+        value = getattr(settings, name)
+        if value is not None and not holds(value):
+            raise UserError(f"{name}={value}; {remedy}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkConfig:
+    family: Literal["lstm", "gru", "elman", "window"] = setting("lstm", "the kind of layer")
+    layers: int = setting(1, "hidden layers")
+    hidden_dim: int = setting(256, "units in a layer")
+    embed_dim: int | None = setting(None, "width of a word's embedding; none: hidden_dim")
+    tied: bool = setting(True, "the output layer shares the embeddings")
+    projection: int | None = setting(
+        None, "width of a linear layer before the output; a tied model gets one where it needs one"
+    )
+    narrow_last: bool = setting(False, "the last layer has embed_dim units, as in AWD-LSTM")
+    skip: bool = setting(False, "the output layer reads the sum of all layers, not just the last")
+    window: int = setting(4, "words of context, for the window family")
+    nonlinearity: Literal["tanh", "relu", "sigmoid"] = setting(
+        "tanh", "for the elman and window families"
+    )
+    softmax: Literal["full", "adaptive"] = setting("full", "adaptive suits large vocabularies")
+    cutoffs: tuple[int, ...] = setting(
+        (4_000, 20_000, 100_000), "frequency ranks at which the adaptive softmax's clusters begin"
+    )
+
+    dropout: float = setting(0.0, "dropout on the last layer's output, and the next two's default")
+    input_dropout: float | None = setting(None, "dropout on the embeddings")
+    layer_dropout: float | None = setting(None, "dropout between layers")
+    locked_dropout: bool = setting(False, "those three keep one mask through a BPTT window")
+    embedding_dropout: float = setting(0.0, "share of the vocabulary dropped whole in each step")
+    weight_dropout: float = setting(0.0, "dropout on the recurrent weights")
+    state_dropout: float = setting(0.0, "locked dropout on what the recurrent weights read")
+
+    def __post_init__(self) -> None:
+        sizes = "layers hidden_dim embed_dim projection window"
+        require(self, sizes, lambda size: size >= 1, "give 1 or more")
+        rates = " ".join(f.name for f in fields(NetworkConfig) if f.name.endswith("dropout"))
+        rates = rates.replace("locked_dropout", "")
+        require(self, rates, lambda rate: 0 <= rate < 1, "choose a value in [0, 1)")
+        require(
+            self,
+            "cutoffs",
+            lambda ranks: ranks and ranks[0] > 0 and list(ranks) == sorted(set(ranks)),
+            "give rising positive ranks",
+        )
+        if self.family in ("lstm", "gru") and self.nonlinearity != "tanh":
+            raise UserError(
+                f"The {self.family} family has no choice of nonlinearity; "
+                "set family=elman or family=window."
+            )
+        if self.family == "window" and (self.weight_dropout or self.state_dropout):
+            raise UserError(
+                "The window family has no recurrent weights; "
+                "set weight_dropout=0 and state_dropout=0."
+            )
+        if self.tied and self.softmax == "adaptive":
+            raise UserError("An adaptive softmax cannot share the embeddings; set tied=false.")
+        if self.tied and self.projection not in (None, self.input_dim):
+            raise UserError(
+                f"Cannot tie embed_dim={self.input_dim} to projection={self.projection}; "
+                "match them or set tied=false."
+            )
+        if self.skip and len(set(self.layer_dims)) > 1:
+            raise UserError("skip=true adds up layers of one width; set narrow_last=false.")
+
+    @property
+    def input_dim(self) -> int:
+        return self.embed_dim or self.hidden_dim
+
+    @property
+    def layer_dims(self) -> list[int]:
+        last = self.input_dim if self.narrow_last else self.hidden_dim
+        return [self.hidden_dim] * (self.layers - 1) + [last]
+
+    @property
+    def projected_dim(self) -> int | None:
+        if self.tied and self.layer_dims[-1] != self.input_dim:
+            return self.input_dim
+        return self.projection

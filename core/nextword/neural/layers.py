@@ -1,0 +1,152 @@
+"""Hidden layers. Inputs and outputs are (time, lanes, width); states are (lanes, width).
+
+Weights keep gates and window positions on axes of their own, so that a network can be widened
+by padding every axis. Gates are in PyTorch's order.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from nextword.neural.config import NetworkConfig
+from nextword.neural.dropout import dropout, dropout_mask
+from nextword.neural.fused_lstm import can_fuse, fused_lstm
+
+State = tuple[Tensor, ...]
+NONLINEARITIES: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "relu": torch.relu,
+    "sigmoid": torch.sigmoid,
+}
+
+
+class Dense(nn.Module):
+    """A feed-forward layer over `positions` inputs side by side."""
+
+    state_size = 0
+
+    def __init__(self, config: NetworkConfig, inputs: int, units: int, positions: int = 1) -> None:
+        super().__init__()
+        self.nonlinearity = NONLINEARITIES[config.nonlinearity]
+        self.input_weight = nn.Parameter(torch.zeros(units, positions, inputs))
+        self.bias = nn.Parameter(torch.zeros(units))
+
+    def forward(self, inputs: Tensor, *_: Any) -> tuple[Tensor, State]:
+        weight, bias = self.input_weight.flatten(1).to(inputs.dtype), self.bias.to(inputs.dtype)
+        return self.nonlinearity(linear(inputs, weight, bias)), ()
+
+
+class Recurrent(nn.Module):
+    gates: ClassVar[int]
+    state_size: ClassVar[int] = 1
+
+    def __init__(self, config: NetworkConfig, inputs: int, units: int) -> None:
+        super().__init__()
+        self.config = config
+        self.input_weight = nn.Parameter(torch.zeros(self.gates, units, inputs))
+        self.hidden_weight = nn.Parameter(torch.zeros(self.gates, units, units))
+        self.bias = nn.Parameter(torch.zeros(self.gates, units))
+
+    def cell(self, driven: Tensor, recurrent: Tensor, state: State) -> State:
+        """The next state, output first, from the input's and the state's share of the gates."""
+        raise NotImplementedError
+
+    def forward(
+        self, inputs: Tensor, state: State, keep: Tensor | None, plain: bool
+    ) -> tuple[Tensor, State]:
+        """Where `keep` (time, lanes) is 0, the state is zeroed before that step."""
+        dtype, config = inputs.dtype, self.config
+        weight, bias = self.input_weight.flatten(0, 1).to(dtype), self.bias.flatten().to(dtype)
+        hidden_weight, mask = self.hidden_weight.flatten(0, 1).to(dtype), None
+        if self.training:
+            hidden_weight = dropout(hidden_weight, config.weight_dropout)
+            if config.state_dropout:
+                mask = dropout_mask(state[0].shape, config.state_dropout, inputs)
+        driven = linear(inputs, weight, bias)  # (time, lanes, gates * units)
+        if isinstance(self, Lstm) and not plain and can_fuse(driven):
+            return fused_lstm(driven, hidden_weight, state, keep, mask)
+
+        product = partial(linear, weight=hidden_weight)
+        if hidden_weight.requires_grad and torch.is_grad_enabled() and not plain:
+            product = _deferring_product(hidden_weight)
+        outputs = []
+        for step, step_driven in enumerate(driven.unbind()):
+            if keep is not None:
+                state = tuple(part * keep[step, :, None] for part in state)
+            read = state[0] if mask is None else state[0] * mask
+            recurrent = product(read.to(dtype))
+            state = self.cell(step_driven.to(state[0].dtype), recurrent, state)
+            outputs.append(state[0])
+        return torch.stack(outputs).to(dtype), state
+
+
+class Elman(Recurrent):
+    gates = 1
+
+    def cell(self, driven: Tensor, recurrent: Tensor, state: State) -> State:
+        return (NONLINEARITIES[self.config.nonlinearity](driven + recurrent),)
+
+
+class Gru(Recurrent):
+    gates = 3
+
+    def cell(self, driven: Tensor, recurrent: Tensor, state: State) -> State:
+        sizes = [2 * state[0].shape[1], state[0].shape[1]]
+        (gates, new), (gates_read, new_read) = driven.split(sizes, 1), recurrent.split(sizes, 1)
+        reset, update = torch.sigmoid(gates + gates_read).chunk(2, 1)
+        return (torch.lerp(torch.tanh(new + reset * new_read), state[0], update),)
+
+
+class Lstm(Recurrent):
+    gates = 4
+    state_size = 2
+
+    def cell(self, driven: Tensor, recurrent: Tensor, state: State) -> State:
+        admit, forget, new, emit = (driven + recurrent).chunk(4, 1)
+        memory = forget.sigmoid() * state[1] + admit.sigmoid() * new.tanh()
+        return emit.sigmoid() * memory.tanh(), memory
+
+
+RECURRENT_FAMILIES: dict[str, type[Recurrent]] = {"elman": Elman, "gru": Gru, "lstm": Lstm}
+
+
+def _deferring_product(weight: Tensor) -> Callable[[Tensor], Tensor]:
+    """`x @ weight.T` for each time step, with the weight's gradient taken in one product.
+
+    Autograd alone would form and add up a weight-sized gradient at every step.
+    """
+    pairs: list[tuple[Tensor, Tensor]] = []
+    shared = _CollectSteps.apply(weight, pairs)
+    return lambda inputs: _StepProduct.apply(inputs, shared, pairs)
+
+
+class _CollectSteps(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, pairs: list[tuple[Tensor, Tensor]]) -> Tensor:
+        ctx.pairs = pairs
+        ctx.set_materialize_grads(False)
+        return weight.view_as(weight)
+
+    @staticmethod
+    def backward(ctx: Any, _: None) -> tuple[Tensor, None]:
+        inputs, gradients = (torch.cat(column) for column in zip(*ctx.pairs, strict=True))
+        ctx.pairs.clear()
+        return gradients.T @ inputs, None
+
+
+class _StepProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, pairs: list[Any]) -> Tensor:
+        ctx.pairs = pairs
+        ctx.save_for_backward(inputs, weight)
+        return linear(inputs, weight)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        inputs, weight = ctx.saved_tensors
+        ctx.pairs.append((inputs, gradient))
+        return gradient @ weight, None, None

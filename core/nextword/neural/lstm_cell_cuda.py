@@ -1,0 +1,85 @@
+# mypy: disable-error-code="no-untyped-def"
+"""One LSTM step's element-wise work in Triton; `fused_lstm` gives the shapes.
+
+Triton reads a kernel's annotations as its own types, so only compile-time constants have them.
+"""
+
+from collections.abc import Callable
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+
+def bind(kernel: str, *tensors: Tensor) -> Callable[[int], None]:
+    lanes, units = tensors[3].shape
+    block = 128 if lanes * units < 2**16 else 512  # a small step still spreads over the whole card
+    launch = {"forward": _forward, "backward": _backward}[kernel][lanes, triton.cdiv(units, block)]
+
+    def run(step: int) -> None:
+        with torch.cuda.device_of(tensors[0]):
+            launch(*tensors, step, lanes, UNITS=units, BLOCK=block)
+
+    return run
+
+
+@triton.jit
+def _tanh(x):
+    return 2 * tl.sigmoid(2 * x) - 1
+
+
+@triton.jit
+def _place(step, lanes, UNITS: tl.constexpr, BLOCK: tl.constexpr):
+    """This program's lane, its row among all steps' lanes, its units, and which of those exist."""
+    lane = tl.program_id(0)
+    unit = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    return lane, step.to(tl.int64) * lanes + lane, unit, unit < UNITS
+
+
+@triton.jit
+def _activate(gates, inside, UNITS: tl.constexpr):
+    admit = tl.sigmoid(tl.load(gates, inside).to(tl.float32))
+    forget = tl.sigmoid(tl.load(gates + UNITS, inside).to(tl.float32))
+    new = _tanh(tl.load(gates + 2 * UNITS, inside).to(tl.float32))
+    emit = tl.sigmoid(tl.load(gates + 3 * UNITS, inside).to(tl.float32))
+    return admit, forget, new, emit
+
+
+@triton.jit(do_not_specialize=["step", "lanes"])
+def _forward(
+    gates, memories, keep, mask, outputs, reads, step, lanes,
+    UNITS: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    lane, row, unit, inside = _place(step, lanes, UNITS, BLOCK)
+    now, then = row * UNITS + unit, (row + lanes) * UNITS + unit
+    before = tl.load(memories + now, inside) * tl.load(keep + row)
+    passed = tl.load(mask + lane * UNITS + unit, inside) * tl.load(keep + row + lanes)
+    admit, forget, new, emit = _activate(gates + row * 4 * UNITS + unit, inside, UNITS)
+    after = forget * before + admit * new
+    hidden = emit * _tanh(after)
+    tl.store(memories + then, after, inside)
+    tl.store(outputs + now, hidden, inside)
+    tl.store(reads + then, hidden * passed, inside)
+
+
+@triton.jit(do_not_specialize=["step", "lanes"])
+def _backward(
+    gates, memories, keep, mask, d_outputs, d_read, d_memory, d_gates, step, lanes,
+    UNITS: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    lane, row, unit, inside = _place(step, lanes, UNITS, BLOCK)
+    now, here, first_gate = row * UNITS + unit, lane * UNITS + unit, row * 4 * UNITS + unit
+    kept = tl.load(keep + row)
+    before = tl.load(memories + now, inside) * kept
+    squashed = _tanh(tl.load(memories + (row + lanes) * UNITS + unit, inside))
+    passed = tl.load(mask + here, inside) * tl.load(keep + row + lanes)
+    admit, forget, new, emit = _activate(gates + first_gate, inside, UNITS)
+    d_hidden = tl.load(d_outputs + now, inside) + tl.load(d_read + here, inside) * passed
+    d_cell = tl.load(d_memory + here, inside) + d_hidden * emit * (1 - squashed * squashed)
+    tl.store(d_memory + here, d_cell * forget * kept, inside)
+    target = d_gates + first_gate
+    tl.store(target, d_cell * new * admit * (1 - admit), inside)
+    tl.store(target + UNITS, d_cell * before * forget * (1 - forget), inside)
+    tl.store(target + 2 * UNITS, d_cell * admit * (1 - new * new), inside)
+    tl.store(target + 3 * UNITS, d_hidden * squashed * emit * (1 - emit), inside)

@@ -1,0 +1,142 @@
+"""Embeddings, hidden layers and an output layer, for every family."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from nextword.neural.config import NetworkConfig
+from nextword.neural.dropout import dropout, dropout_mask
+from nextword.neural.layers import RECURRENT_FAMILIES, Dense, State
+from nextword.neural.softmax import AdaptiveSoftmax, FullSoftmax, Softmax
+
+
+class Network(nn.Module):
+    """Built blank: initialise or load its weights. A sentence begins by reading `</s>`."""
+
+    def __init__(self, config: NetworkConfig, vocab_size: int, bos_id: int, eos_id: int) -> None:
+        super().__init__()
+        self.config, self.bos_id, self.eos_id = config, bos_id, eos_id
+        self.compute_dtype: torch.dtype | None = None  # of the products; None: the weights' own
+        self.embedding = nn.Parameter(torch.zeros(vocab_size, config.input_dim))
+        self.layers = nn.ModuleList()
+        width = config.input_dim
+        for depth, units in enumerate(config.layer_dims):
+            if config.family == "window":
+                self.layers.append(Dense(config, width, units, 1 if depth else config.window))
+            else:
+                self.layers.append(RECURRENT_FAMILIES[config.family](config, width, units))
+            width = units
+        self.projection = None
+        if config.projected_dim:
+            self.projection = nn.Parameter(torch.zeros(config.projected_dim, width))
+            width = config.projected_dim
+        self.output: Softmax
+        if config.softmax == "adaptive":
+            self.output = AdaptiveSoftmax(width, vocab_size, bos_id, config.cutoffs)
+        else:
+            own = self.embedding if config.tied else nn.Parameter(torch.zeros(vocab_size, width))
+            self.output = FullSoftmax(own, bos_id)
+
+    def blank_state(self, lanes: int) -> State:
+        """Each part is (lanes, width). A window model's state is the ids of its last words."""
+        if self.config.family == "window":
+            shape, device = (lanes, self.config.window - 1), self.embedding.device
+            return (torch.full(shape, self.eos_id, device=device),)
+        return tuple(
+            self.embedding.new_zeros(lanes, units)
+            for layer, units in zip(self.layers, self.config.layer_dims, strict=True)
+            for _ in range(layer.state_size)  # type: ignore[arg-type]
+        )
+
+    def forward(
+        self, ids: Tensor, state: State, keep: Tensor | None = None, *, plain: bool = False
+    ) -> tuple[Tensor, State]:
+        """The (time, lanes, width) features that predict the token after each of `ids`.
+
+        Where `keep` (time, lanes) is 0, that lane's state is blanked first. `plain` uses ordinary
+        torch operations alone, which can be traced and differentiated with respect to the state.
+        """
+        features, state, _, _ = self.activations(ids, state, keep, plain=plain)
+        return features, state
+
+    def activations(
+        self, ids: Tensor, state: State, keep: Tensor | None, *, plain: bool = False
+    ) -> tuple[Tensor, State, Tensor, Tensor]:
+        """As `forward`, and also the last hidden output before and after its dropout."""
+        config = self.config
+        after: State = ()
+        if config.family == "window":
+            ids = self._windows(ids, state[0], keep)
+            after = (ids[-1, :, 1:],)
+        outputs = [self._embed(ids)]
+        for depth, layer in enumerate(self.layers):
+            inputs = self._drop(
+                outputs[-1], config.layer_dropout if depth else config.input_dropout
+            )
+            size: int = layer.state_size  # type: ignore[assignment]
+            output, layer_state = layer(inputs, state[:size], keep, plain)
+            state, after = state[size:], after + layer_state
+            outputs.append(output)
+        hidden = sum(outputs[2:], outputs[1]) if config.skip else outputs[-1]
+        features = dropped = self._drop(hidden, None)
+        if self.projection is not None:
+            features = nn.functional.linear(dropped, self.projection.to(dropped.dtype))
+        return features, after, hidden, dropped
+
+    def _drop(self, values: Tensor, rate: float | None) -> Tensor:
+        rate = self.config.dropout if rate is None else rate
+        return dropout(values, rate * self.training, locked=self.config.locked_dropout)
+
+    def _embed(self, ids: Tensor) -> Tensor:
+        flat = ids.flatten()
+        vectors = self.embedding.index_select(0, flat)
+        if self.training and self.config.embedding_dropout:
+            kept = dropout_mask((len(self.embedding), 1), self.config.embedding_dropout, vectors)
+            vectors = vectors * kept[flat]
+        return vectors.view(ids.shape[0], ids.shape[1], -1).to(self.compute_dtype or vectors.dtype)
+
+    def _windows(self, ids: Tensor, history: Tensor, keep: Tensor | None) -> Tensor:
+        """(time, lanes, window) ids, oldest first, with `</s>` in place of blanked words."""
+        size = self.config.window
+        windows = torch.cat([history.T, ids]).unfold(0, size, 1)
+        if keep is None:
+            return windows
+        stretch = (keep == 0).cumsum(0)
+        stretches = torch.cat([torch.zeros_like(history.T), stretch]).unfold(0, size, 1)
+        return windows.masked_fill(stretches != stretch[..., None], self.eos_id)
+
+    def weights(self) -> dict[str, Tensor]:
+        """Every parameter and buffer, tied ones once, sharing their memory."""
+        named = [*self.named_parameters(), *self.named_buffers()]
+        return {name: tensor.detach() for name, tensor in named}
+
+    def take_weights(self, weights: dict[str, Tensor]) -> None:
+        """Copy in `weights`, as far as they overlap ours where one side is padded."""
+        for name, ours in self.weights().items():
+            theirs = weights[name]
+            overlap = tuple(slice(min(a, b)) for a, b in zip(ours.shape, theirs.shape, strict=True))
+            ours[overlap] = theirs[overlap].to(ours.device)
+
+    def padded(self, multiple: int) -> "Network":
+        """The same function with every width a multiple of `multiple`, which tensor cores need.
+
+        A unit with no weights in or out has no output and no gradient, so training leaves the
+        padding blank. That fails for the sigmoid, whose output at 0 is not 0.
+        """
+        config = self.config
+        if config.nonlinearity == "sigmoid" or config.softmax == "adaptive":
+            multiple = 1
+
+        def pad(size: int) -> int:
+            return -(-size // multiple) * multiple
+
+        wide = replace(
+            config,
+            hidden_dim=pad(config.hidden_dim),
+            embed_dim=pad(config.input_dim),
+            projection=config.projected_dim and pad(config.projected_dim),
+        )
+        network = Network(wide, pad(len(self.embedding)), self.bos_id, self.eos_id)
+        network.take_weights(self.weights())
+        return network

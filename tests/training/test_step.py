@@ -1,0 +1,132 @@
+import copy
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from neural_support import FAMILIES, on_each_device, random_ids, random_network
+from nextword_training.optimizers import Muon
+from nextword_training.ranks import Ranks
+from nextword_training.step import Step
+
+
+def batch(seed, steps=6, lanes=4):
+    ids = random_ids(steps + 1, lanes, seed=seed)
+    keep = torch.ones(steps, lanes).long()
+    return torch.stack([ids[:-1], ids[1:], keep, keep * steps * lanes]).int()
+
+
+def stepped(steps=5, device="cpu", rate=None, forcing=1.0, **values):
+    network = random_network(**values).to(device)
+    recipe = network.config
+    step = Step(network, recipe, Ranks(torch.device(device)), 4)
+    for seed in range(steps):
+        window = batch(seed, steps=6 - seed % 2 * (recipe.batching == "sentence"))
+        step(window.to(device), recipe.peak_rate / (1 + seed) if rate is None else rate, forcing)
+    return step
+
+
+def flat(network):
+    return torch.nn.utils.parameters_to_vector(network.parameters()).detach().cpu()
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    "values",
+    [
+        *({"family": family} for family in FAMILIES),
+        *({"optimizer": name, "learning_rate": 0.01} for name in ("adagrad", "rmsprop", "adamw")),
+        {"batching": "sentence"},
+        {"batching": "sentence", "optimizer": "rmsprop", "learning_rate": 0.01},
+        {"accumulate": 2},
+        {"accumulate": 3},
+        {"clip_norm": None},
+        {"weight_decay": 0.1},
+        {"activation_penalty": 2.0},
+        {"temporal_penalty": 5.0},
+        {"softmax": "adaptive", "cutoffs": (5, 12), "tied": False},
+    ],
+    ids=str,
+)
+def test_steps_follow_a_plain_training_loop(values, device):
+    values = {"learning_rate": 1.0, "clip_norm": 0.1} | values
+    network = random_network(**values).double()
+    recipe, state, norms = network.config, network.blank_state(4), []
+    groups = [
+        {"params": [weight], "weight_decay": 0 if "bias" in name else recipe.weight_decay}
+        for name, weight in network.named_parameters()
+    ]
+    optimizer = {
+        "sgd": torch.optim.SGD,
+        "adagrad": torch.optim.Adagrad,
+        "rmsprop": torch.optim.RMSprop,
+        "adamw": lambda groups: torch.optim.AdamW(groups, betas=(0.9, 0.99)),
+    }[recipe.optimizer](groups)
+    for seed in range(6):
+        inputs, targets, _, _ = batch(seed, 6 - seed % 2 * (recipe.batching == "sentence")).long()
+        state = network.blank_state(4) if recipe.batching == "sentence" else state
+        hidden, state = network(inputs, tuple(part.detach() for part in state), plain=True)
+        logprobs = network.output.logprobs(hidden.flatten(0, 1))
+        loss = torch.nn.functional.nll_loss(logprobs, targets.flatten())
+        loss += recipe.activation_penalty * hidden.square().mean()
+        loss += recipe.temporal_penalty * hidden.diff(dim=0).square().sum() / hidden.numel()
+        optimizer.zero_grad()
+        loss.backward()
+        norms.append(torch.nn.utils.clip_grad_norm_(network.parameters(), recipe.clip_norm or 1e9))
+        for group in optimizer.param_groups:
+            group["lr"] = recipe.peak_rate / (1 + seed)
+        optimizer.step()
+
+    step = stepped(6, device, **values)
+
+    assert_close(flat(step.network), flat(network).float(), atol=2e-4, rtol=1e-4)
+    clipped = sum(norm > (recipe.clip_norm or 1e9) for norm in norms)
+    assert step.totals[2:].tolist() == pytest.approx([float(sum(norms)), int(clipped)], rel=1e-3)
+
+
+@on_each_device
+def test_muon_steps_alike_on_every_device_and_unlike_adamw(device):
+    muon = flat(stepped(device=device, optimizer="muon").network)
+    assert_close(muon, flat(stepped(optimizer="muon").network), atol=2e-4, rtol=1e-4)
+    assert (muon - flat(stepped(optimizer="adamw", learning_rate=0.006).network)).abs().max() > 1e-3
+
+
+def test_muon_agrees_with_pytorchs():
+    ours = torch.nn.Parameter(torch.randn(4, 8, 12, generator=torch.Generator().manual_seed(0)))
+    theirs, start = torch.nn.Parameter(ours.detach().flatten(0, 1).clone()), copy.deepcopy(ours)
+    optimizers = [
+        Muon([ours], 0.1, torch.float32),
+        torch.optim.Muon([theirs], lr=0.05, weight_decay=0.1, adjust_lr_fn="match_rms_adamw"),
+    ]
+    optimizers[0].param_groups[0]["lr"] = torch.tensor(0.05)
+    for seed in range(3):
+        theirs.grad = torch.randn(32, 12, generator=torch.Generator().manual_seed(seed + 1))
+        ours.grad = theirs.grad.view_as(ours).clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (ours - theirs.view_as(ours)).norm() < 0.05 * (ours - start).norm()
+
+
+@on_each_device
+def test_each_step_draws_a_new_weight_mask(device):
+    step, masks = stepped(0, device, weight_dropout=0.5, precision="bf16"), set()
+    for _ in range(5):
+        before = step.network.layers[0].hidden_weight.detach().clone()
+        step(batch(0).to(device), 1.0, 1.0)
+        is_unmoved = step.network.layers[0].hidden_weight == before
+        assert 0.35 < is_unmoved.float().mean() < 0.65
+        masks.add(is_unmoved.cpu().numpy().tobytes())
+    assert len(masks) == 5
+
+
+@on_each_device
+@pytest.mark.parametrize("forcing", [0.0, 0.5, 1.0])
+def test_the_model_reads_its_own_samples_where_the_teacher_lets_go(forcing, device):
+    step = stepped(3, device, rate=0.0, forcing=forcing, teacher_forcing=0.5)
+    with torch.no_grad():
+        step.network.output.bias[0] = 50  # it now always says word 0, which the text lacks
+    inputs = random_ids(40, 50).clamp(min=3).to(device)
+    keep, state = torch.ones_like(inputs).float(), step.network.blank_state(50)
+    sampled = step._sampled(inputs, keep, state)
+    assert ((sampled == inputs) | (sampled == 0)).all()
+    assert (sampled == inputs)[1:].float().mean().item() == pytest.approx(forcing, abs=0.05)

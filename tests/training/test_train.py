@@ -1,0 +1,170 @@
+import math
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import nextword
+from neural_support import (
+    DEVICES,
+    FAMILIES,
+    chain_dataset,
+    chain_text,
+    metrics_of,
+    run_of,
+    train_small,
+    weights_of,
+)
+from nextword import UserError
+from nextword.neural import model as neural_model
+from nextword.neural.model import NeuralModel
+from nextword_training.step import Step
+
+LINES = chain_text(40, seed=9).splitlines()
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    return chain_dataset(tmp_path_factory.mktemp("chain"))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        *({"family": family} for family in FAMILIES),
+        {"batching": "sentence", "layers": 2, "optimizer": "adamw"},
+        {"precision": "bf16", "weight_dropout": 0.2, "average_from": 0.8},
+        {"softmax": "adaptive", "cutoffs": "6,12"},
+    ],
+    ids=str,
+)
+def test_a_trained_model_has_learnt_and_scores_alike_in_any_batch_and_on_any_device(
+    dataset, values, monkeypatch
+):
+    stored = train_small(dataset, "m", 120, hidden_dim=20, learning_rate=0.04, **values)
+    model = nextword.load("m")
+    scores = model.score(LINES)
+    assert math.exp(-scores.sum() / sum(len(line.split()) + 1 for line in LINES)) < 6  # chance: 22
+    assert model.distribution("w1 w2").sum() == pytest.approx(1, abs=1e-5)
+
+    ids, state, stepwise = model.codec.encode(LINES[:2]).ids, model.start(), []
+    for index in range(len(ids)):
+        stepwise.append(model.next_logprobs([state])[0, ids[index]])
+        _, state = model.advance([model.start(), state], ids[[0, index]])
+    monkeypatch.setattr(neural_model, "_BATCH_TOKENS", 5)
+    assert scores[0] == pytest.approx(sum(stepwise[: len(LINES[0].split()) + 1]), abs=1e-4)
+    for device in DEVICES:
+        other = NeuralModel.open(stored, device)
+        np.testing.assert_allclose([other.score([x])[0] for x in LINES[:9]], scores[:9], atol=1e-3)
+        np.testing.assert_allclose(other.score_stream(ids, other.start())[0], stepwise, atol=1e-4)
+
+
+def test_the_log_holds_the_metrics_and_a_rerun_trains_nothing(dataset, capfd, monkeypatch):
+    first = train_small(dataset, "m", clip_norm=1e-3, calibrate=False)
+    run, printed = run_of("m"), capfd.readouterr()
+    assert (run["status"], run["settings"]["hidden_dim"]) == ("finished", 12)
+    assert set(metrics_of("m", "clipped_share")) == {1}
+    assert min(metrics_of("m", "gradient_norm")) > 0.01
+    assert metrics_of("m", "valid_perplexity") == [first.manifest.info["valid_perplexity"]]
+    assert not printed.out
+    assert all(line.startswith("Train") or "to go" in line for line in printed.err.splitlines())
+    monkeypatch.delattr(Step, "__call__")
+    assert train_small(dataset, "m", clip_norm=1e-3, calibrate=False) == first
+    assert run_of("m") == run
+
+
+def test_the_validation_loss_is_that_of_the_stored_model(tmp_path):
+    dataset = chain_dataset(tmp_path)
+    stored = train_small(dataset, "m", 60, learning_rate=0.03)
+    total = nextword.load("m").score(dataset.held_out_lines("valid")).sum()
+    expected = math.exp(-total / dataset.tokens("valid"))
+    assert stored.manifest.info["valid_perplexity"] == pytest.approx(expected, rel=2e-3)
+    assert expected < min(metrics_of("m", "valid_perplexity"))  # what calibration gained
+
+
+def test_averaged_weights_are_the_mean_of_the_last_steps(dataset):
+    fixed = {"schedule": "constant", "warmup_steps": 0, "calibrate": False, "optimizer": "sgd"}
+    fixed |= {"learning_rate": 1, "weight_dropout": 0, "state_dropout": 0}
+    last = [weights_of(train_small(dataset, "m", steps, **fixed)) for steps in (6, 7, 8)]
+    averaged = weights_of(train_small(dataset, "m", 8, average_from=5 / 8, **fixed))
+    assert_close(averaged, {name: sum(w[name] for w in last) / 3 for name in averaged})
+
+
+def test_a_stalled_run_lowers_its_rate_stops_early_and_keeps_its_best_weights(tmp_path):
+    watching = {"schedule": "plateau", "patience": 3, "validate_every": 10, "calibrate": False}
+    dataset = chain_dataset(tmp_path, lines=8)
+    stored = train_small(dataset, "m", 2000, learning_rate=0.05, warmup_steps=0, **watching)
+    curve, rates = metrics_of("m", "valid_perplexity"), metrics_of("m", "learning_rate")
+    assert stored.manifest.info["steps"] == 10 * len(curve) < 2000
+    assert stored.manifest.info["valid_perplexity"] == min(curve) == curve[-4]
+    assert rates[-1] <= rates[0] / 4
+
+
+def test_a_time_budget_becomes_a_whole_schedule(dataset):
+    options = {"max_minutes": 0.1, "max_steps": None}
+    began = time.time()
+    stored = train_small(dataset, "m", options=options, epochs=1e6)
+    rates = metrics_of("m", "learning_rate")
+    assert time.time() - began < 60
+    assert 0 < stored.manifest.info["epochs"] < 1e5
+    assert rates[-1] < max(rates) / 2 or stored.manifest.info["steps"] < 50  # on a stalled machine
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"optimizer": "adamw", "learning_rate": 30, "weight_decay": 0},
+        {"family": "elman", "nonlinearity": "relu", "optimizer": "sgd", "learning_rate": 1e9},
+    ],
+)
+def test_a_diverging_run_stops_with_a_message_and_a_finite_checkpoint(dataset, values):
+    from nextword.storage.folder import Folder
+    from nextword_training.checkpoint import Checkpoint
+
+    with pytest.raises(UserError, match=r"diverged.*Lower learning_rate"):
+        train_small(dataset, "m", 300, {"checkpoint_seconds": 0}, **values)
+    saved = Checkpoint.read(Folder.at(next(Path("m").glob("work-*"))))
+    assert all(weight.isfinite().all() for weight in saved.groups["weights"].values())
+    assert run_of("m")["status"] == "failed"
+
+
+def test_training_goes_on_from_a_model_with_its_shape_and_words(dataset, tmp_path):
+    parent = train_small(dataset, "parent", 60, family="gru", learning_rate=0.04, calibrate=False)
+    other = chain_dataset(tmp_path / "other", lines=30, seed=5)
+    assert list(other.codec.vocabulary) != list(dataset.codec.vocabulary)
+    child = train_small(other, "child", 3, {"init": "parent"}, learning_rate=1e-6, calibrate=False)
+    assert_close(weights_of(child), weights_of(parent), atol=1e-4, rtol=0)
+    assert child.manifest.info["valid_perplexity"] < 10
+    with pytest.raises(UserError, match="keeps the model's hidden_dim=12"):
+        train_small(other, "child", 3, {"init": "parent"}, hidden_dim=30)
+
+
+def test_rare_words_become_unknown_unless_the_vocabulary_was_supplied(tmp_path):
+    train_small(chain_dataset(tmp_path / "a"), "capped", 1, {"vocab_size": 10})
+    assert len(nextword.load("capped").vocabulary) == 10
+    few = chain_dataset(tmp_path / "b", lines=2)
+    train_small(few, "few", 1)
+    assert len(nextword.load("few").vocabulary) < len(few.codec.vocabulary)
+    Path("words.txt").write_text("never\nw1\nw2\n")
+    train_small(chain_dataset(tmp_path / "c", vocabulary="words.txt"), "supplied", 1)
+    assert nextword.load("supplied").vocabulary[0] == "never"
+
+
+def test_running_out_of_memory_names_what_to_lower(dataset):
+    if torch.cuda.is_available():
+        values = {"hidden_dim": 4096, "batch_size": 2048, "bptt_steps": 2048}
+    else:
+        values = {"hidden_dim": 2**24, "embed_dim": 1, "tied": False}
+    with pytest.raises(UserError, match=r"out of memory.*batch_size"):
+        train_small(dataset, "m", 2, **values)
+
+
+def test_weights_that_do_not_fit_the_manifest_are_refused(dataset):
+    train_small(dataset, "m", 1)
+    manifest = Path("m/manifest.json")
+    manifest.write_text(manifest.read_text().replace('"hidden_dim": 12', '"hidden_dim": 1000000'))
+    with pytest.raises(UserError, match="damaged"):
+        nextword.load("m")

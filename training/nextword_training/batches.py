@@ -1,0 +1,178 @@
+"""Batches as a pure function of the seed, the global lane and the step.
+
+A batch is an int32 array (4, time, lanes) of inputs, targets, keep flags and divisors. A keep
+flag of 0 blanks the lane's state first. A token's divisor is the count of real tokens in the
+step over all ranks, or 0 for padding.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+_BLOCK_TOKENS = 2**18  # read at a time; bounds the memory, whatever the corpus's size
+_LONGEST_SENTENCE = 256  # a longer one is trained in pieces
+
+
+class TokenStream:
+    """Memory-mapped shards as one ring of the model's ids."""
+
+    def __init__(self, shards: Sequence[NDArray[np.uint32]], model_ids: NDArray[np.uint32]) -> None:
+        self._shards, self._model_ids = shards, model_ids
+        self._starts = np.cumsum([0, *map(len, shards)])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def read(self, start: int, length: int) -> NDArray[np.uint32]:
+        pieces = []
+        while length:
+            start %= len(self)
+            shard = int(np.searchsorted(self._starts, start, side="right")) - 1
+            pieces.append(self._shards[shard][start - self._starts[shard] :][:length])
+            start, length = start + len(pieces[-1]), length - len(pieces[-1])
+        return self._model_ids[np.concatenate(pieces)]
+
+
+@dataclass(kw_only=True)
+class Batches(ABC):
+    stream: TokenStream
+    eos_id: int
+    lanes: int  # over all ranks
+    bptt_steps: int
+    seed: int | None  # None reads the text in order
+    rank: int = 0
+    ranks: int = 1
+
+    @property
+    @abstractmethod
+    def steps_per_epoch(self) -> int: ...
+
+    @abstractmethod
+    def _epoch(self, epoch: int, first_step: int) -> Iterator[NDArray[np.int32]]: ...
+
+    def blocks(self, first_step: int) -> Iterator[NDArray[np.int32]]:
+        """This rank's batches from `first_step` on, without end, stacked while of one shape."""
+        first_epoch, first_step = divmod(first_step, self.steps_per_epoch)
+        for epoch in count(first_epoch):
+            yield from self._epoch(epoch, first_step if epoch == first_epoch else 0)
+
+    def own_lanes(self, lanes: int) -> Ints:
+        """Every rank has as many; those numbered `lanes` or more are padding."""
+        each = -(-lanes // self.ranks)
+        return np.arange(self.rank * each, (self.rank + 1) * each)
+
+
+@dataclass(kw_only=True)
+class StreamBatches(Batches):
+    """Lanes of running text. Each epoch turns the ring, so that windows fall in new places."""
+
+    reset_share: float
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return -(-len(self.stream) // (self.lanes * self.bptt_steps))
+
+    def _epoch(self, epoch: int, first_step: int) -> Iterator[NDArray[np.int32]]:
+        size, window, own = len(self.stream), self.bptt_steps, self.own_lanes(self.lanes)
+        lane_tokens = self.steps_per_epoch * window
+        turn, salt = 0, 0
+        if self.seed is not None:
+            turn, salt = np.random.default_rng([self.seed, epoch]).integers([size, 2**62]).tolist()
+        block_steps = max(1, _BLOCK_TOKENS // (self.lanes * window))
+        for step in range(first_step, self.steps_per_epoch, block_steps):
+            steps = min(block_steps, self.steps_per_epoch - step)
+            along = np.arange(step * window, (step + steps) * window)[:, None]
+            places = own * lane_tokens + along  # (time, lanes)
+            rows = [self.stream.read(turn + start - 1, len(along) + 1) for start in places[0]]
+            ids = np.stack(rows, axis=1)
+            resets = (ids[:-1] == self.eos_id) & (_uniform(places + salt) < self.reset_share)
+            left = (
+                size - np.arange(self.lanes) * lane_tokens - along[::window]
+            )  # (steps, all lanes)
+            divisors = np.repeat(left.clip(0, window).sum(axis=1), window)[:, None]
+            parts = [ids[:-1], ids[1:], ~resets & (along > 0), divisors * (places < size)]
+            shaped = [part.reshape(steps, window, -1) for part in parts]
+            yield np.stack(shaped, axis=1, dtype=np.int32, casting="unsafe")
+
+
+def _uniform(keys: Ints) -> NDArray[np.float64]:
+    """A number in [0, 1) that looks random and depends on its key alone (SplitMix64)."""
+    bits = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return (bits >> np.uint64(11)) / 2.0**53
+
+
+@dataclass(kw_only=True)
+class SentenceBatches(Batches):
+    """Whole sentences of like length, about `lanes * bptt_steps` tokens a batch, each afresh."""
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return sum(self._block_steps)
+
+    @cached_property
+    def _block_steps(self) -> list[int]:
+        blocks = range(-(-len(self.stream) // _BLOCK_TOKENS))
+        return [len(self._buckets(np.sort(self._sentences(b)[2])[::-1])) for b in blocks]
+
+    def _sentences(self, block: int) -> tuple[NDArray[np.uint32], Ints, Ints]:
+        """Ids, and the starts and lengths of the inputs of the sentences that begin in a block."""
+        first = block * _BLOCK_TOKENS
+        size = min(_BLOCK_TOKENS, len(self.stream) - first)
+        margin = _LONGEST_SENTENCE
+        ids = self.stream.read(first - 1 - margin, size + 2 * margin + 1)
+        places = np.arange(len(ids))
+        # Cuts in a long line follow from positions in the stream, so neighbouring blocks agree.
+        is_start = ids == self.eos_id
+        since = places - np.maximum.accumulate(np.where(is_start, places, -margin))
+        half = _LONGEST_SENTENCE // 2
+        is_start |= (since >= half) & ((places + first - margin) % half == 0)
+        starts = np.flatnonzero(is_start)
+        lengths = np.diff(starts, append=len(ids) - 1)
+        inside = (starts >= margin) & (starts < margin + size)
+        return ids, starts[inside], lengths[inside]
+
+    def _buckets(self, falling_lengths: Ints) -> list[tuple[int, int, int]]:
+        """Each batch's first sentence, lanes and width. Few widths keep the shapes few."""
+        buckets, first = [], 0
+        while first < len(falling_lengths):
+            longest = int(falling_lengths[first])
+            grain = max(2, 1 << max(0, longest.bit_length() - 3))
+            width = -(-longest // grain) * grain
+            buckets.append((first, max(1, self.lanes * self.bptt_steps // width), width))
+            first += buckets[-1][1]
+        return buckets
+
+    def _epoch(self, epoch: int, first_step: int) -> Iterator[NDArray[np.int32]]:
+        seed = [self.seed or 0, epoch]
+        for block in np.random.default_rng(seed).permutation(len(self._block_steps)).tolist():
+            if first_step < self._block_steps[block]:
+                yield from self._block(block, np.random.default_rng([*seed, block]), first_step)
+            first_step = max(0, first_step - self._block_steps[block])
+
+    def _block(
+        self, block: int, rng: np.random.Generator, skip: int
+    ) -> Iterator[NDArray[np.int32]]:
+        ids, starts, lengths = self._sentences(block)
+        order = np.lexsort([rng.random(len(lengths)), -lengths])
+        starts, lengths = starts[order], lengths[order]
+        for first, lanes, width in rng.permutation(self._buckets(lengths))[skip:].tolist():
+            own, along = self.own_lanes(lanes), np.arange(width)[:, None]
+            members = np.minimum(first + own, len(starts) - 1)
+            is_real = (own < lanes) & (first + own < len(starts)) & (along < lengths[members])
+            places = np.where(is_real, starts[members] + along, 0)
+            divisors = is_real * lengths[first : first + lanes].sum()
+            parts = [
+                ids[places],
+                ids[places + 1],
+                np.broadcast_to(along > 0, places.shape),
+                divisors,
+            ]
+            yield np.stack(parts, dtype=np.int32, casting="unsafe")[None]

@@ -1,0 +1,38 @@
+"""What the devices at hand are good for."""
+
+import ctypes
+import platform
+
+import torch
+
+from nextword.executor import usable_cores
+from nextword_training.ranks import Ranks
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Elsewhere bf16 is emulated, and slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+
+
+def nominal_flops(ranks: Ranks) -> float:
+    """Roughly what training sustains, to choose a model's size by."""
+    speed_up = 3.0 if has_fast_bf16(ranks.device) else 1.0
+    if ranks.device.type == "cuda":
+        cores = torch.cuda.get_device_properties(ranks.device).multi_processor_count
+        return 3e11 * speed_up * cores * ranks.count
+    return 9e10 * speed_up * usable_cores() ** 0.8
+
+
+def describe_devices(ranks: Ranks) -> str:
+    name = torch.cuda.get_device_name(ranks.device) if ranks.device.type == "cuda" else "CPU"
+    return name if ranks.count == 1 else f"{ranks.count} × {name}"
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each step's large tensors back to the system, page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # mallopt's parameter numbers
+        for parameter in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(parameter, 2**30)

@@ -1,0 +1,105 @@
+"""A request to train, checked and resolved against the dataset and the hardware."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import torch
+
+import nextword
+from nextword.errors import UserError
+from nextword.neural.config import NetworkConfig
+from nextword.neural.model import NeuralModel, blank_network
+from nextword.neural.network import Network
+from nextword.settings import to_dict
+from nextword.storage.dataset import Dataset
+from nextword_training import defaults, hardware
+from nextword_training.batches import Batches, SentenceBatches, StreamBatches, TokenStream
+from nextword_training.initialisation import initialise
+from nextword_training.ranks import Ranks
+from nextword_training.recipe import Recipe
+from nextword_training.recipes import requested_values
+from nextword_training.settings import TrainSettings
+from nextword_training.vocabulary import model_words
+
+_SHAPE_KEYS = [field.name for field in fields(NetworkConfig) if "dropout" not in field.name]
+
+
+@dataclass
+class Job:
+    dataset: Dataset
+    settings: TrainSettings
+
+    def __post_init__(self) -> None:
+        settings = self.settings
+        self._fixed = requested_values(settings.recipe, settings.set)
+        self._parent = self._open_parent() if settings.init else None
+        self.words = model_words(self.dataset, settings, self._parent and self._parent.codec)
+        # What the user fixed; a rerun that repeats it resumes, on whatever devices.
+        limits = ("seed", "max_steps", "max_minutes", "vocab_size", "vocab_min_count")
+        self.request = self._fixed | {key: getattr(settings, key) for key in limits}
+        self.inputs = {"dataset": self.dataset.fingerprint}
+        if self._parent and self._parent.stored:
+            self.inputs["initial model"] = self._parent.stored.content_fingerprint
+
+    def _open_parent(self) -> NeuralModel:
+        parent = nextword.load(str(self.settings.init))
+        if not isinstance(parent, NeuralModel):
+            raise UserError(f"--init {self.settings.init} is not a neural model; give one that is.")
+        shape = {key: to_dict(parent.network.config)[key] for key in _SHAPE_KEYS}
+        asked = requested_values("default", self.settings.set)
+        for key, value in shape.items():
+            if key in asked and asked[key] != getattr(parent.network.config, key):
+                raise UserError(f"--init keeps the model's {key}={value}; leave out --set {key}.")
+        self._fixed |= shape
+        return parent
+
+    def choose_recipe(self, ranks: Ranks) -> Recipe:
+        settings = self.settings
+        work = defaults.Workload(
+            tokens=self.dataset.tokens("train"),
+            vocab_size=len(self.words.counts),
+            on_gpu=ranks.device.type == "cuda",
+            flops=hardware.nominal_flops(ranks),
+            seconds=settings.max_minutes and 60 * settings.max_minutes,
+            max_steps=settings.max_steps,
+            is_fine_tuning=self._parent is not None,
+        )
+        recipe = defaults.choose(self._fixed, work)
+        if not (recipe.epochs or settings.max_steps or settings.max_minutes):
+            raise UserError("epochs=none would never end; add --max-steps or --max-minutes.")
+        watches = recipe.schedule == "plateau" or recipe.patience or recipe.average_patience
+        if watches and not self.dataset.tokens("valid"):
+            raise UserError(
+                "schedule=plateau, patience and average_patience watch the validation text, and "
+                "the dataset has none; prepare it with --valid."
+            )
+        if recipe.precision == "auto":
+            is_fast = hardware.has_fast_bf16(ranks.device)
+            recipe = replace(recipe, precision="bf16" if is_fast else "fp32")
+        return replace(recipe, learning_rate=recipe.peak_rate)
+
+    def first_network(self, recipe: Recipe) -> Network:
+        network = blank_network(recipe, self.words.codec)
+        if self._parent:
+            network.take_weights(self._parent.network.weights())
+            network.output.scale.fill_(1)
+        else:
+            initialise(network, recipe, torch.from_numpy(self.words.counts), self.settings.seed)
+        return network
+
+    def stream(self, split: str) -> TokenStream:
+        return TokenStream(self.dataset.shards(split), self.words.model_ids)
+
+    def batches(self, recipe: Recipe, ranks: Ranks) -> Batches:
+        shared: dict[str, Any] = {
+            "stream": self.stream("train"),
+            "eos_id": self.words.codec.vocabulary.eos_id,
+            "lanes": recipe.lanes,
+            "bptt_steps": recipe.bptt_steps,
+            "seed": self.settings.seed,
+            "rank": ranks.rank,
+            "ranks": ranks.count,
+        }
+        if recipe.batching == "sentence":
+            return SentenceBatches(**shared)
+        return StreamBatches(**shared, reset_share=recipe.reset_share)

@@ -1,0 +1,103 @@
+"""The built-in recipes, and how a name or a file and `--set` become a recipe's settings."""
+
+import tomllib
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from nextword.errors import UserError, unknown_name
+from nextword.settings import convert_values, to_dict
+from nextword_training.recipe import Recipe
+
+Values = dict[str, Any]
+
+
+def _zaremba(
+    width: int, span: float, bptt: int, clip: float, divisor: float, **more: Any
+) -> Values:
+    """The paper sums the loss over time; these are its rate and clip for a mean over tokens."""
+    shape = {"layers": 2, "hidden_dim": width, "tied": False, "init_range": span}
+    steps = {"bptt_steps": bptt, "learning_rate": bptt, "clip_norm": clip / bptt}
+    return shape | steps | {"schedule": "step", "decay_factor": 1 / divisor} | more
+
+
+_SHALLOW: Values = {
+    "optimizer": "adamw",
+    "batch_size": 64,
+    "unigram_bias": True,
+    "schedule": "linear",
+    "warmup_steps": 100,
+    "weight_decay": 0.1,
+}
+
+# Settings that a recipe leaves out are `Recipe`'s own; `default` leaves them to `defaults.choose`.
+RECIPES: dict[str, Values] = {
+    "default": {},
+    "window": _SHALLOW | {"family": "window", "hidden_dim": 256, "dropout": 0.2, "epochs": 8},
+    "elman": _SHALLOW | {"family": "elman", "hidden_dim": 256, "dropout": 0.2, "epochs": 8},
+    "zaremba-small": _zaremba(200, 0.1, 20, 5, 2, decay_after=4, epochs=13),
+    "zaremba-medium": _zaremba(650, 0.05, 35, 5, 1.2, decay_after=6, epochs=39, dropout=0.5),
+    "zaremba-large": _zaremba(1500, 0.04, 35, 10, 1.15, decay_after=14, epochs=55, dropout=0.65),
+    "awd-lstm": {
+        "layers": 3,
+        "hidden_dim": 1150,
+        "embed_dim": 400,
+        "narrow_last": True,
+        "bptt_steps": 70,
+        "learning_rate": 30,
+        "weight_decay": 1.2e-6,
+        "dropout": 0.4,
+        "layer_dropout": 0.25,
+        "locked_dropout": True,
+        "embedding_dropout": 0.1,
+        "weight_dropout": 0.5,
+        "activation_penalty": 2,
+        "temporal_penalty": 1,
+        "average_patience": 5,
+        "epochs": 500,
+    },
+}
+
+
+def requested_values(recipe: str, changes: tuple[str, ...]) -> Values:
+    """The settings that the user fixed, by recipe or by `KEY=VALUE`, each of its own type."""
+    values = _file_values(recipe) if recipe.lower().endswith(".toml") else _built_in(recipe)
+    pairs = [change.partition("=") for change in changes]
+    for key, equals, _ in pairs:
+        if not equals:
+            raise UserError(f"--set {key} has no value; write KEY=VALUE.")
+    return _changed(values, {key.strip().replace("-", "_"): text.strip() for key, _, text in pairs})
+
+
+def _built_in(name: str) -> Values:
+    if name not in RECIPES:
+        raise unknown_name("recipe", name, RECIPES)
+    if name == "default":
+        return {}
+    return convert_values(Recipe, to_dict(Recipe()) | RECIPES[name])
+
+
+def _file_values(path: str) -> Values:
+    try:
+        values = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise UserError(f"{path} is not TOML in UTF-8: {error}.") from None
+    return _changed(_built_in(str(values.pop("base", "default"))), values)
+
+
+def _changed(values: Values, changes: Values) -> Values:
+    """`values` with `changes`, less what was tuned for a choice that has changed."""
+    changes = convert_values(Recipe, changes)
+    if (
+        "optimizer" in values
+        and changes.get("optimizer", values["optimizer"]) != values["optimizer"]
+    ):
+        values = values | {"learning_rate": None}
+    if changes.get("softmax") == "adaptive":
+        values = values | {"tied": False}
+    return values | changes
+
+
+def describe_settings() -> str:
+    """Each key of a recipe with its meaning, a line each."""
+    return "\n".join(f"  {field.name:<20} {field.metadata['help']}" for field in fields(Recipe))

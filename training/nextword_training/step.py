@@ -1,0 +1,137 @@
+"""One training step, the same on every device: gradients, their sum over ranks, and the update."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nextword.neural.layers import State
+from nextword.neural.network import Network
+from nextword_training.graphs import Replayed
+from nextword_training.optimizers import Optimizers
+from nextword_training.ranks import Ranks
+from nextword_training.recipe import Recipe
+
+
+def on_device(blocks: Iterator[NDArray[np.int32]], device: torch.device) -> Iterator[Tensor]:
+    """Single batches, cut on the device from blocks that travel there without a wait."""
+    for block in map(torch.from_numpy, blocks):
+        staged = block.pin_memory() if device.type == "cuda" else block
+        yield from staged.to(device, non_blocking=True)
+
+
+def unpack(batch: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Inputs, targets, keep flags and each token's weight in the loss, all (time, lanes)."""
+    (inputs, targets), (keep, divisors) = batch[:2].long(), batch[2:].float()
+    return inputs, targets, keep, divisors.reciprocal().nan_to_num(posinf=0.0)
+
+
+def can_replay(recipe: Recipe) -> bool:
+    """The adaptive softmax's shapes follow the batch's words, which a graph cannot do."""
+    return recipe.softmax == "full"
+
+
+class Step:
+    """Nothing here waits for the device. What a step measured adds up in `totals`."""
+
+    def __init__(self, network: Network, recipe: Recipe, ranks: Ranks, own_lanes: int) -> None:
+        self.network, self.recipe, self.ranks = network, recipe, ranks
+        self.optimizers = Optimizers(network, recipe)
+        self.carried = network.blank_state(own_lanes) if recipe.batching == "stream" else ()
+        # This rank's loss and tokens; the norms before clipping and the clipped steps.
+        self.totals = torch.zeros(4, dtype=torch.float64, device=ranks.device)
+        self._weights = list(network.parameters())
+        self._forcing = torch.ones((), device=ranks.device)
+
+        device, replay = ranks.device, can_replay(recipe)
+        self._shared: Tensor | None = None
+        if ranks.is_group or (device.type == "cuda" and not self.optimizers.is_capturable):
+            # Two graphs that meet in one flat gradient, with the all-reduce between them.
+            sizes = [weight.numel() for weight in self._weights]
+            self._shared = torch.zeros(sum(sizes), device=device)
+            parts = zip(self._shared.split(sizes), self._weights, strict=True)
+            self._gradients = [part.view_as(weight) for part, weight in parts]
+            self._first = Replayed(self._share_gradients, device, replay)
+            self._second = Replayed(self._update, device, self.optimizers.is_capturable)
+        else:
+            self._first = Replayed(self._whole, device, replay)
+
+    def __call__(self, batch: Tensor, rate: float, forcing: float) -> None:
+        self.optimizers.set_rate(rate)
+        if self.recipe.samples_inputs:
+            self._forcing.fill_(forcing)
+        self._first(batch)
+        if self._shared is not None:
+            self.ranks.add_up(self._shared)
+            self._second()
+
+    def _whole(self, batch: Tensor) -> None:
+        self._backward(batch)
+        self._update()
+
+    def _share_gradients(self, batch: Tensor) -> None:
+        self._backward(batch)
+        torch._foreach_copy_(self._gradients, [weight.grad for weight in self._weights])
+        for weight, gradient in zip(self._weights, self._gradients, strict=True):
+            weight.grad = gradient
+
+    def _backward(self, batch: Tensor) -> None:
+        self.network.zero_grad()
+        state = self.carried or self.network.blank_state(batch.shape[2])
+        each = -(-batch.shape[2] // self.recipe.accumulate)
+        for first in range(0, batch.shape[2], each):
+            lanes = slice(first, first + each)
+            before = tuple(part[lanes] for part in state)
+            loss, after = self._loss(batch[..., lanes].contiguous(), before)
+            loss.backward()
+            for old, new in zip(before, after, strict=True):
+                old.copy_(new.detach())
+        for weight in self._weights:
+            if weight.grad is None:  # a cluster of the adaptive softmax that this batch missed
+                weight.grad = torch.zeros_like(weight)
+
+    def _loss(self, batch: Tensor, state: State) -> tuple[Tensor, State]:
+        inputs, targets, keep, weights = unpack(batch)
+        recipe, network = self.recipe, self.network
+        if recipe.samples_inputs:
+            inputs = self._sampled(inputs, keep, state)
+        features, state, hidden, dropped = network.activations(inputs, state, keep)
+        weights, is_real = weights.flatten(), batch[3].flatten() > 0
+        loss, losses = network.output.loss(features.flatten(0, 1), targets.flatten(), weights)
+        self.totals[:2] += torch.stack([losses * is_real, is_real]).sum(1)
+        shares = weights.view_as(keep) / recipe.layer_dims[-1]
+        if recipe.activation_penalty:
+            loss = loss + recipe.activation_penalty * _weighted_squares(dropped, shares)
+        if recipe.temporal_penalty:
+            change = _weighted_squares(hidden.diff(dim=0), (shares * keep)[1:])
+            loss = loss + recipe.temporal_penalty * change
+        return loss, state
+
+    @torch.no_grad()
+    def _sampled(self, inputs: Tensor, keep: Tensor, state: State) -> Tensor:
+        """The inputs, some replaced by what the model would have said there.
+
+        A window's first token and sentence boundaries stay true, so the targets stay aligned.
+        """
+        network, inputs = self.network, inputs.clone()
+        is_forced = (torch.rand_like(keep) < self._forcing) | (inputs == network.eos_id)
+        for step in range(1, len(inputs)):
+            features, state = network(inputs[step - 1 : step], state, keep[step - 1 : step])
+            logprobs = network.output.logprobs(features[0])
+            samples = (logprobs - torch.empty_like(logprobs).exponential_().log()).argmax(1)
+            inputs[step] = torch.where(is_forced[step], inputs[step], samples)
+        return inputs
+
+    def _update(self) -> None:
+        gradients = [weight.grad for weight in self._weights if weight.grad is not None]
+        norm, limit = torch.nn.utils.get_total_norm(gradients), self.recipe.clip_norm or torch.inf
+        if self.recipe.clip_norm and (norm.is_cuda or norm > limit):
+            torch.nn.utils.clip_grads_with_norm_(self._weights, limit, norm)
+        self.totals[2:] += torch.stack([norm, norm > limit])
+        self.optimizers.step()
+
+
+def _weighted_squares(values: Tensor, weights: Tensor) -> Tensor:
+    return (values.float().square().sum(2) * weights).sum()

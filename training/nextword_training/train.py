@@ -1,0 +1,212 @@
+"""`train`: from a dataset to a stored neural model, resumed if it was begun before."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from nextword.errors import UserError
+from nextword.neural.model import NeuralModel, save_network
+from nextword.neural.network import Network
+from nextword.progress import note
+from nextword.settings import from_dict, to_dict
+from nextword.storage.dataset import Dataset
+from nextword.storage.folder import Folder, PathLike
+from nextword.storage.manifest import Stored, open_stored
+from nextword.storage.output import Output, check_claimable
+from nextword_training import hardware
+from nextword_training.checkpoint import Checkpoint, record_request, refuse_changed_request
+from nextword_training.job import Job
+from nextword_training.launch import launch, stop_error
+from nextword_training.log import RunLog
+from nextword_training.pace import Pace
+from nextword_training.ranks import Ranks, is_launched, join_ranks
+from nextword_training.recipe import Recipe
+from nextword_training.report import Report, duration, perplexity
+from nextword_training.schedule import Position
+from nextword_training.settings import TrainSettings
+from nextword_training.step import Step
+from nextword_training.validation import Validation
+
+KIND = "neural"
+
+
+def train(
+    dataset: Dataset | PathLike,
+    out: PathLike | Folder,
+    settings: TrainSettings | None = None,
+    *,
+    started: float | None = None,
+) -> Stored:
+    """Train into `out`. `started` is the `time.time()` from which `max_minutes` counts.
+
+    Under torchrun or srun, call it on every rank. Ctrl-C and SIGTERM save a checkpoint, and then
+    raise KeyboardInterrupt and SystemExit(143).
+    """
+    started, settings, root = started or time.time(), settings or TrainSettings(), Folder.at(out)
+    dataset = dataset if isinstance(dataset, Dataset) else Dataset.open(dataset)
+    job = Job(dataset.on_disk(), settings)
+    devices = settings.devices or max(1, torch.cuda.device_count())
+    if devices > 1 and not is_launched():
+        check_claimable(root, KIND)
+        order = {"dataset": dataset.stored.root.uri, "out": root.uri, "started": started}
+        launch(devices, order | {"settings": to_dict(settings)})
+        return open_stored(root, KIND)
+    lineage = {"uri": dataset.stored.root.uri, "fingerprint": dataset.fingerprint}
+    with join_ranks() as ranks, ExitStack() as stack:
+        return _Run(job, root, lineage, ranks, stack).complete(started)
+
+
+class _Run:
+    """One rank's part. Rank 0 alone touches the output folder."""
+
+    def __init__(
+        self, job: Job, root: Folder, lineage: dict[str, str], ranks: Ranks, stack: ExitStack
+    ) -> None:
+        self.job, self.lineage, self.ranks, self._stack = job, lineage, ranks, stack
+        self.output = Output(root, KIND, job.request, job.inputs)
+        self.log: RunLog | None = None
+
+    def complete(self, started: float) -> Stored:
+        begun = self.ranks.from_first(self._begin)
+        if isinstance(begun, Stored):
+            return begun
+        recipe = from_dict(Recipe, begun.facts["recipe"])
+        with self._reporting_failure(recipe):
+            network, info = self._fit(recipe, begun, started)
+            return self.ranks.from_first(lambda: self._commit(network, recipe, info, started))
+
+    def _begin(self) -> Stored | Checkpoint:
+        """The finished model, the last checkpoint, or one without tensors for a new run."""
+        job, output, restart = self.job, self.output, self.job.settings.restart
+        request, recipe = job.request | job.inputs, job.choose_recipe(self.ranks)
+        check_claimable(output.root, KIND)
+        if not restart:
+            refuse_changed_request(output.root, output.scratch, request)
+        self._stack.enter_context(output)
+        self.log = RunLog(output.root, output.fingerprint, restart=restart and not output.finished)
+        if output.finished:
+            settings = output.finished.manifest.settings
+            self.log.update(settings=settings, dataset=self.lineage, status="finished")
+            note(f"{output.root} is already trained.")
+            return output.finished
+        if restart:
+            for name in output.root.names():
+                if name.startswith("work-"):
+                    output.root.delete(name)
+        record_request(output.scratch, request)
+        padding = 16 if self.ranks.device.type == "cuda" else 1
+        fresh = Checkpoint({"recipe": to_dict(recipe), "padding": padding}, {})
+        checkpoint = Checkpoint.read(output.scratch) or fresh
+        settings = job.request | checkpoint.facts["recipe"]
+        self.log.update(settings=settings, dataset=self.lineage, status="running")
+        return checkpoint
+
+    @contextmanager
+    def _reporting_failure(self, recipe: Recipe) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if self.log:
+                self.log.update(status="failed" if isinstance(error, Exception) else "interrupted")
+            if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+                raise UserError(
+                    f"Training ran out of memory on {hardware.describe_devices(self.ranks)}. Lower "
+                    f"batch_size (now {recipe.batch_size}; raise accumulate to keep the step's "
+                    f"size), bptt_steps ({recipe.bptt_steps}), hidden_dim ({recipe.hidden_dim}) "
+                    "or --vocab-size."
+                ) from None
+            raise
+
+    def _fit(
+        self, recipe: Recipe, begun: Checkpoint, started: float
+    ) -> tuple[Network, dict[str, Any]]:
+        from nextword_training.loop import TrainingLoop  # Lightning takes seconds to import
+        from nextword_training.trainer import fit
+
+        job, ranks, settings = self.job, self.ranks, self.job.settings
+        hardware.keep_freed_memory()
+        result, batches = job.first_network(recipe), job.batches(recipe, ranks)
+        network = result.padded(begun.facts["padding"]).to(ranks.device)
+        network.compute_dtype = torch.bfloat16 if recipe.precision == "bf16" else None
+        valid, per_epoch = job.stream("valid"), batches.steps_per_epoch
+        validation = Validation(network, recipe, valid, ranks) if len(valid) else None
+        step_tokens = len(batches.stream) // per_epoch
+        parameters = sum(weight.numel() for weight in result.parameters())
+        if self.log:
+            note(
+                f"Training a {recipe.layers}×{recipe.hidden_dim} {recipe.family} model of "
+                f"{parameters / 1e6:.1f}M parameters and {len(result.embedding):,} words on "
+                f"{hardware.describe_devices(ranks)}, in {recipe.precision}."
+            )
+        if begun.groups:
+            at = Position(**begun.facts["position"])
+            if self.log:
+                note(f"Resuming from step {at.step:,}.")
+        else:
+            scheduled = math.ceil(recipe.epochs * per_epoch) if recipe.epochs else 2**62
+            at = Position(
+                last_step=min(scheduled, settings.max_steps or scheduled),
+                is_planned=settings.max_minutes is None,
+                seconds=ranks.from_first(lambda: time.time() - started),
+            )
+        loop = TrainingLoop(
+            step=Step(network, recipe, ranks, len(batches.own_lanes(recipe.lanes))),
+            batches=batches,
+            validation=validation,
+            at=at,
+            pace=Pace(
+                budget_seconds=settings.max_minutes and 60 * settings.max_minutes,
+                validate_every=recipe.validate_every or min(max(per_epoch, 50), 5000),
+                validation_steps=validation.tokens / step_tokens / 2 if validation else 0,
+                closing_validations=4 if recipe.calibrate else 1,
+            ),
+            report=Report(self.log, per_epoch, step_tokens),
+            seed=settings.seed,
+            checkpoint_seconds=settings.checkpoint_seconds,
+            save=lambda now: Checkpoint(begun.facts | now.facts, now.groups).write(
+                self.output.scratch
+            ),
+        )
+        if begun.groups:
+            loop.restore(begun.groups)
+            begun.groups.clear()
+        fit(loop)
+        if loop.stop_signal:
+            if self.log:
+                note(f"Stopped at step {at.step:,}; run the same command to go on.")
+            raise stop_error(loop.stop_signal)
+        valid_loss = loop.finish()
+        result.take_weights(network.weights())
+        return result, {
+            "family": recipe.family,
+            "context": recipe.context,
+            "parameters": parameters,
+            "steps": at.step,
+            "epochs": round(at.step / per_epoch, 2),
+            "valid_perplexity": valid_loss and perplexity(valid_loss),
+            "dataset": self.lineage,
+        }
+
+    def _commit(
+        self, network: Network, recipe: Recipe, info: dict[str, Any], started: float
+    ) -> Stored:
+        assert self.log is not None
+        codec, output = self.job.words.codec, self.output
+        output.settings |= to_dict(recipe)
+        files = save_network(network, codec, output.data)
+        model = NeuralModel(network, codec)
+        samples = "".join(f"{model.generate(seed=seed)}\n" for seed in range(3))
+        self.log.folder.write_bytes("samples.txt", samples.encode())
+        stored = output.commit(files, info)
+        self.log.update(status="finished")
+        figure = info["valid_perplexity"]
+        note(
+            f"Trained {output.root} for {info['steps']:,} steps ({info['epochs']:g} epochs) in "
+            f"{duration(time.time() - started)}"
+            + (f"; validation perplexity {figure:.1f}." if figure else ".")
+        )
+        return stored
