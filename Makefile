@@ -12,7 +12,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	touch $@
 
 demo: $(VENV)/.installed $(filter demo/python.txt,$(CORPUS))
-	$(BIN)/nextword run "$(CORPUS)" --out demo/run --name demo --promote --max-minutes $(MINUTES)
+	$(BIN)/nextword run "$(CORPUS)" --out demo/run --name demo --max-minutes $(MINUTES)
 	@echo "These commands are in $(BIN); first run: . $(BIN)/activate"
 
 demo/python.txt: | $(VENV)/.installed

@@ -88,7 +88,7 @@ class Comparison:
 
 
 def _head(dataset: Dataset, split: str | None, tokens: float) -> tuple[Sequence[str], int]:
-    """The first sentences of a held-out split, up to `tokens` but at least one, and their tokens."""
+    """A split's first sentences, up to `tokens` but at least one, and how many tokens they have."""
     lines = dataset.held_out_lines(split) if split else []
     offsets = dataset.codec.encode(lines).offsets
     count = min(len(lines), max(1, int(np.searchsorted(offsets, tokens, "right")) - 1))

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from nextword.errors import UserError
 from nextword.loading import load
 from nextword.mlflow_store import connect
 from nextword.ngram.report import counts_report, model_report
@@ -20,7 +21,7 @@ from nextword.registry import (
 )
 from nextword.storage.dataset import Dataset
 from nextword.storage.folder import Folder, PathLike
-from nextword.storage.manifest import MARKER, Stored, open_stored
+from nextword.storage.manifest import MANIFEST, MARKER, Stored, open_stored
 from nextword.text.codec import Codec
 from nextword.text.report import dataset_report
 from nextword_serving.pinned_text import TEXT_TAG
@@ -81,8 +82,8 @@ def _describe_stored(location: str, stored: Stored, verify: bool) -> Description
     }
     try:
         report = _report(location, stored)
-    except (LookupError, TypeError, ArithmeticError):  # a manifest that was edited by hand
-        report = _labelled({"Path": location, "Kind": manifest.kind, "Info": _pairs(manifest.info)})
+    except (LookupError, TypeError, AttributeError, ArithmeticError):
+        raise UserError(f"{stored.root / MANIFEST} is damaged; restore it from a copy.") from None
     return Description(facts, f"{report}\n\n{_labelled(rows)}")
 
 
@@ -112,10 +113,8 @@ def _describe_name(name: str, verify: bool) -> Description:
         {
             "version": int(version.version),
             "kind": version.tags.get(KIND_TAG, "other"),
-            "time": f"{datetime.fromtimestamp(version.creation_timestamp // 1000, UTC):%FT%T}+00:00",
-            "aliases": [
-                alias for alias, number in aliases.items() if number == int(version.version)
-            ],
+            "time": datetime.fromtimestamp(version.creation_timestamp // 1000, UTC).isoformat(),
+            "aliases": [alias for alias in aliases if aliases[alias] == int(version.version)],
             "run_id": version.run_id,
         }
         for version in listed
@@ -161,4 +160,6 @@ def _shown(value: Any) -> str:
         return _pairs(value)
     if isinstance(value, list):
         return ",".join(map(_shown, value))
-    return f"{value:g}" if isinstance(value, float) else "none" if value is None else str(value)
+    if isinstance(value, float):
+        return f"{value:g}"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)

@@ -57,10 +57,7 @@ def configure_environment() -> None:
 
 def tracking_uri() -> str:
     """Return MLFLOW_TRACKING_URI, or else the embedded store in the working folder."""
-    uri = os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
-    if uri.startswith(_SQLITE):
-        return f"{_SQLITE}{Path(uri.removeprefix(_SQLITE)).absolute()}"
-    return uri
+    return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(Path("mlflow.db").absolute())
 
 
 def location() -> str:
@@ -80,6 +77,7 @@ def connect() -> Iterator[MlflowClient]:
     configure_environment()
     import requests
     from mlflow import MlflowClient, MlflowException
+    from sqlalchemy.exc import SQLAlchemyError
 
     uri, database = tracking_uri(), _database()
     try:
@@ -90,7 +88,7 @@ def connect() -> Iterator[MlflowClient]:
             with suppress(requests.exceptions.SSLError):  # MLflow has its own TLS settings
                 requests.head(f"{uri.rstrip('/')}/health", timeout=_PROBE_SECONDS)
         yield MlflowClient(uri)
-    except (MlflowException, requests.RequestException) as error:
+    except (MlflowException, SQLAlchemyError, requests.RequestException) as error:
         raise MlflowUnavailableError(_explain(error)) from error
 
 
@@ -160,7 +158,16 @@ def _experiment_id(client: MlflowClient) -> str:
 
 def _database() -> Path | None:
     uri = tracking_uri()
-    return Path(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
+    return (
+        Path(uri.removeprefix(_SQLITE).split("?")[0]).absolute()
+        if uri.startswith(_SQLITE)
+        else None
+    )
+
+
+def _sqlite_uri(path: Path) -> str:
+    """Absolute, as MLflow caches stores by address, unless an address cannot hold the path."""
+    return f"{_SQLITE}{os.path.relpath(path) if re.search('[%?]', str(path)) else path}"
 
 
 def _create_database(database: Path) -> None:
@@ -172,7 +179,7 @@ def _create_database(database: Path) -> None:
         artifacts.mkdir(parents=True, exist_ok=True)
         with FileLock(artifacts / ".lock"), tempfile.TemporaryDirectory(dir=artifacts) as scratch:
             if not database.exists():
-                MlflowClient(f"{_SQLITE}{scratch}/new.db").search_experiments()
+                MlflowClient(_sqlite_uri(Path(scratch, "new.db"))).search_experiments()
                 Path(scratch, "new.db").replace(database)
 
 

@@ -31,6 +31,7 @@ from nextword.storage.manifest import Stored
 from nextword.text.reading import read_lines
 from nextword_serving import pinned_text
 from nextword_serving.packaging import ARTIFACT, upload_model
+from nextword_serving.promotion import was_weighed
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -70,8 +71,10 @@ def register(
         is_new = not (reuse and same)
         number = int((_create_version(client, loaded, name, given) if is_new else same[-1]).version)
         aliases = alias_numbers(client.get_registered_model(name))
-        # Also mends a registration that was killed before its alias was set.
-        if CHAMPION not in aliases or is_new:
+        # A registration that was killed may have left the newest version without its alias.
+        is_newest = is_new or same[-1] is versions[-1]
+        is_settled = number in aliases.values() or was_weighed(Version(name, number))
+        if CHAMPION not in aliases or (is_newest and not is_settled):
             alias = CHALLENGER if CHAMPION in aliases else CHAMPION
             client.set_registered_model_alias(name, alias, str(number))
             aliases[alias] = number

@@ -1,0 +1,157 @@
+"""Training, the registry and the MLflow model against a real `mlflow server`."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import requests
+
+import nextword
+from mlflow_server import MlflowServer, free_port, serving
+from nextword.mixture import mix
+from nextword.mlflow_store import connect
+from nextword_serving.packaging import requirements
+from nextword_serving.registration import register
+from nextword_training.log import RunLog
+from nextword_training.tracking import Tracker
+from registry_support import (
+    TINY_LSTM,
+    aliases,
+    copy_empty_store,
+    dataset_of,
+    ngram_of,
+    runs,
+    sentences,
+)
+
+TRAIN, HELD = sentences(200, seed=0), sentences(20, seed=1)
+
+
+def test_training_outlives_the_server_and_the_same_command_delivers_the_rest(
+    cli, tmp_path, monkeypatch
+):
+    dataset = dataset_of("data", TRAIN, HELD)
+    server = MlflowServer(tmp_path / "server")
+    server.folder.mkdir()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server.uri)
+    command = ["train", "data/dataset", "--out=lstm", "--name=m", *TINY_LSTM]
+    command += ["--set=validate_every=10"]
+    first = server.running()
+    first.__enter__()
+    add_metrics, early = RunLog.add_metrics, []
+
+    def add_metrics_then_kill_the_server(log, step, metrics):
+        add_metrics(log, step, metrics)
+        if not early:
+            early.append(Tracker("lstm").deliver())
+            first.__exit__(None, None, None)
+
+    monkeypatch.setattr(RunLog, "add_metrics", add_metrics_then_kill_the_server)
+    try:
+        assert "saved but not registered" in cli(*command, status=2).err
+    finally:
+        if not early:
+            first.__exit__(None, None, None)
+    expected = nextword.load("lstm").score(HELD).tolist()
+    assert "does not answer" in cli("generate", "models:/m@champion", status=2).err
+
+    with server.running():
+        assert [run.info.status for run in runs()] == ["RUNNING"]
+        assert "already trained" in cli(*command).err
+        [run] = runs()
+        assert (run.info.run_id, run.info.status) == (early[0], "FINISHED")
+        with connect() as client:
+            steps = [point.step for point in client.get_metric_history(early[0], "train_loss")]
+            assert "samples.txt" in [file.path for file in client.list_artifacts(early[0])]
+        logged = Path("lstm/log/metrics.jsonl").read_text().count('"train_loss"')
+        assert (len(set(steps)), len(steps), max(steps)) == (logged, logged, 30)
+        assert nextword.load("models:/m@champion").score(HELD).tolist() == expected
+
+        cli("register", ngram_of(dataset, "bigram", order=2), "--name=m", "--promote")
+        assert aliases("m") == {"champion": 2}
+        cli("rollback", "m")
+        assert aliases("m") == {"champion": 1}
+    assert not Path("mlflow.db").exists()
+
+
+@pytest.fixture
+def python_without_nextword(tmp_path):
+    """The same libraries. The checkout gets in by a .pth file, which is not read from here."""
+    folder = tmp_path / "bare"
+    venv.create(folder, symlinks=True)
+    [packages] = folder.glob("lib/*/site-packages")
+    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    python, uvicorn = folder / "bin/python", folder / "bin/uvicorn"
+    uvicorn.write_text(f'#!/bin/sh\nexec "{python}" -m uvicorn "$@"\n')
+    uvicorn.chmod(0o755)
+    assert subprocess.run([python, "-c", "import nextword"], capture_output=True).returncode == 1
+    return python
+
+
+def test_mlflow_serves_all_three_tasks_where_nextword_is_not_installed(
+    cli, tmp_path_factory, python_without_nextword
+):
+    copy_empty_store(tmp_path_factory)
+    dataset = dataset_of("data", TRAIN, HELD, tokenizer="whitespace")
+    cli("train", "data/dataset", "--out=lstm", *TINY_LSTM)
+    members = [nextword.load(ngram_of(dataset, "ngram", order=2)), nextword.load("lstm")]
+    model = mix(members, "mixture", weights=[0.5, 0.5])
+    register("mixture", "m")
+    port = free_port()
+    command = [python_without_nextword, "-m", "mlflow", "models", "serve", "--env-manager=local"]
+    command += ["--model-uri=models:/m@champion", "--host=127.0.0.1", f"--port={port}"]
+    environment = os.environ | {
+        "PATH": f"{python_without_nextword.parent}{os.pathsep}{os.environ['PATH']}",
+        "MLFLOW_TRACKING_URI": f"sqlite:///{Path.cwd()}/mlflow.db",
+    }
+
+    def ask(texts, **params):
+        body = {"dataframe_records": [{"text": text} for text in texts], "params": params}
+        return requests.post(f"http://127.0.0.1:{port}/invocations", json=body, timeout=120)
+
+    with serving(command, f"http://127.0.0.1:{port}/ping", env=environment):
+        scores = ask(["w1 w2", "007"]).json()["predictions"]
+        [suggested] = ask(["w1"], task="suggest", k=2, prefix="w").json()["predictions"]
+        [generated] = ask(["w1"], task="generate", seed=3, top_p=0.9).json()["predictions"]
+        mistake = ask(["w1"], task="sugest")
+
+    assert [row["logprob"] for row in scores] == pytest.approx(model.score(["w1 w2", "007"]))
+    assert [row["tokens"] for row in scores] == [3, 2]
+    words, probabilities = zip(*model.suggest("w1", k=2, prefix="w"), strict=True)
+    assert suggested["suggestions"] == list(words)
+    assert suggested["probabilities"] == pytest.approx(probabilities)
+    assert generated == {"generated": model.generate("w1", seed=3, top_p=0.9)}
+    assert (mistake.status_code, "did you mean 'suggest'" in mistake.text) == (400, True)
+
+
+def test_the_mlflow_model_has_a_signature_its_requirements_and_no_pickle(
+    tmp_path_factory, monkeypatch
+):
+    copy_empty_store(tmp_path_factory)
+    monkeypatch.setattr(sys, "path", list(sys.path))  # loading adds the bundled code to it
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///" + os.path.abspath("mlflow.db"))
+    Path("uv.lock").touch()
+    Path("pyproject.toml").write_text("[project]\nname = 'private'\n")
+    dataset = dataset_of("data", TRAIN, HELD, tokenizer="bpe", subwords=40)
+    model = nextword.load(ngram_of(dataset, "ngram", order=2))
+    register("ngram", "m")
+    import mlflow.pyfunc
+
+    loaded = mlflow.pyfunc.load_model("models:/m/1")
+    scores = loaded.predict(pd.DataFrame({"text": [*HELD, ""]}))["logprob"].tolist()
+
+    assert scores == pytest.approx(model.score([*HELD, ""]))
+    assert loaded.metadata.signature.inputs.input_names() == ["text"]
+    [package] = Path("mlruns").glob("*/artifacts/model")
+    stored = {path.suffix for path in package.rglob("*") if "__pycache__" not in path.parts}
+    assert stored <= {"", ".arrow", ".json", ".py", ".txt", ".typed", ".yaml"}
+    listed = (package / "requirements.txt").read_text().split()
+    assert set(listed) > set(requirements(model.stored, model.codec.tokenizer))
+    names = {line.split("==")[0] for line in listed}
+    assert {"mlflow", "numba", "sentencepiece"} <= names
+    assert not names & {"nextword", "torch"}
