@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nextword.executor import Executor
+from nextword.ngram import walk
 from nextword.ngram.layout import NO_WORD, Bounds, Level, Values, WrittenShard, damaged, write_shard
 from nextword.ngram.model import HistoryModel, NgramModel
 from nextword.ngram.sharding import (
@@ -25,6 +26,7 @@ from nextword.ngram.sharding import (
 from nextword.ngram.tree import levels_from_records, ngram_records
 from nextword.storage.folder import Folder
 from nextword.storage.output import Output
+from nextword.text.octets import helper
 
 SHARD_RECORDS = 1 << 20  # bounds a worker's memory
 _SHARDS_PER_SCATTER = 3  # the records that one task deals out, in shards
@@ -91,6 +93,16 @@ def listed(model: NgramModel, order: int, shard: int) -> Listed:
     is_top = order == model.order
     backoffs = np.zeros(len(logprobs), np.float32) if is_top else model.tree.backoffs(records)
     return Listed(records, np.array(logprobs), backoffs)
+
+
+@helper
+def node_of(tree: int, records: Records, column: int, newest: int, end: int) -> tuple[int, int]:
+    """The (level, node) of the context in row `newest` and the rows after it, up to `end`."""
+    level, node = walk.newest(tree, np.int64(records[newest, column]))
+    for place in range(newest + 1, end):
+        if node >= 0:
+            level, node = walk.child(tree, level, node, np.int64(records[place, column]))
+    return level, node
 
 
 def stacked(parts: Iterable[Valued], order: int) -> Valued:

@@ -161,11 +161,10 @@ def _following(tree: int, contexts: Records) -> tuple[Values, Index, Index, Valu
     backoffs, counts = np.zeros(size, np.float32), np.zeros(size, np.uint32)
     lists = np.zeros((size, 3), np.int64)  # its list; its parent's list, and that list's size
     for column in range(size):
-        level, node = walk.newest(tree, np.int64(contexts[0, column]))
-        for place in range(1, length):
-            if node >= 0:
-                lists[column, 1], lists[column, 2] = walk.successors(level, node)
-                level, node = walk.child(tree, level, node, np.int64(contexts[place, column]))
+        level, node = join.node_of(tree, contexts, column, 0, length - 1)
+        if length > 1 and node >= 0:
+            lists[column, 1], lists[column, 2] = walk.successors(level, node)
+            level, node = walk.child(tree, level, node, np.int64(contexts[-1, column]))
         if node >= 0:
             backoffs[column] = walk.backoff(level, node)
             lists[column, 0], counts[column] = walk.successors(level, node)
