@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nextword.evaluation import evaluate_all
-from nextword.mixture import mix
+from nextword.mixture import MixtureModel, mix
 from nextword.model import LanguageModel
 from nextword.storage.dataset import Dataset
 from nextword.storage.folder import Folder
@@ -49,6 +49,11 @@ class Comparison:
         tuning_split = "valid" if self.split == "test" else None
         self._tuning, tuning = _head(dataset, tuning_split, min(_TUNING_TOKENS, affordable / 5))
         self.seconds = (2 * scored + tuning) / rate  # the mixture scores the text again
+
+    def rehearse(self, ngram: LanguageModel) -> None:
+        """Compile the kernels now: on a first run that takes longer than the time set aside."""
+        _sample(ngram, seed=0)
+        evaluate_all([MixtureModel([ngram], [1]), ngram], ["a"])
 
     def results(
         self, ngram: LanguageModel, lstm: LanguageModel, root: Folder, seed: int

@@ -16,7 +16,12 @@ from nextword.storage.folder import Folder, PathLike
 from nextword.storage.output import claim
 from nextword.text.report import dataset_report
 from nextword_cli.comparison import Comparison, Result
-from nextword_cli.tracked import check_registry_options, publish, train_tracked, without_pinned_text
+from nextword_cli.tracked import (
+    check_registry_options,
+    publish,
+    train_and_register,
+    without_pinned_text,
+)
 from nextword_pipelines.count import count
 from nextword_pipelines.ngram import build_ngram
 from nextword_pipelines.prepare import PrepareSettings, prepare
@@ -65,7 +70,7 @@ def run(
         if name is not None:
             names = [f"{name}-{model}" for model in REGISTERED]
             copy = str(root / "lstm-dataset")
-            dataset = without_pinned_text(dataset, names, str(root / "lstm"), copy)
+            dataset = without_pinned_text(dataset, names, str(root / "lstm"), training, copy)
         _build_ngram(dataset, root, ngram or NgramSettings(), training, executor)
         results = _train_and_compare(dataset, root, training, started)
         return [_published(result, name, promote) for result in results]
@@ -108,15 +113,14 @@ def _build_ngram(
 def _train_and_compare(
     dataset: Dataset, root: Folder, training: TrainSettings, started: float
 ) -> list[Result]:
-    from nextword_training.train import train  # torch, only once the corpus has proved good
-
     ngram, out = load(str(root / "ngram")), str(root / "lstm")
     assert ngram.stored is not None
     comparison = Comparison(dataset, len(ngram.vocabulary), training.max_minutes)
+    comparison.rehearse(ngram)
     ngram_bytes = sum(entry["size"] for entry in ngram.stored.manifest.files.values())
     closing = _CLOSING_SECONDS + comparison.seconds + ngram_bytes / _COPIED_BYTES_PER_SECOND
     # An earlier start shortens the training, where a smaller budget would make it another run.
-    train_tracked(dataset, out, lambda data: train(data, out, training, started=started - closing))
+    train_and_register(dataset, out, training, started=started - closing)
     return comparison.results(ngram, load(out), root, training.seed)
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from nextword.registry import Version
     from nextword.storage.dataset import Dataset
     from nextword.storage.folder import PathLike
+    from nextword.storage.manifest import Stored
+    from nextword_training.settings import TrainSettings
 
 
 def add_registry_arguments(
@@ -37,32 +40,38 @@ def check_registry_options(name: str | None, promote: bool) -> None:
         raise UserError("--promote needs a name to promote under; add --name NAME.")
 
 
-def train_tracked(
-    dataset: Dataset,
+def train_and_register(
+    dataset: Dataset | PathLike,
     out: PathLike,
-    train: Callable[[Dataset], object],
+    settings: TrainSettings,
     *,
     name: str | None = None,
     promote: bool = False,
-) -> None:
-    """Call `train`, which trains into `out`, with MLflow around it. Every rank may call this."""
+    started: float | None = None,
+) -> Stored:
+    """`nextword_training.train.train` with MLflow around it. Every rank of a job may call this."""
+    from nextword.storage.dataset import Dataset
     from nextword.storage.folder import Folder
     from nextword_training.tracking import tracking
 
+    started = started or time.time()
     check_registry_options(name, promote)
+    dataset = dataset if isinstance(dataset, Dataset) else Dataset.open(dataset)
     if name is not None:
-        dataset = without_pinned_text(dataset, [name], out, f"{Folder.at(out)}-dataset")
+        dataset = without_pinned_text(dataset, [name], out, settings, f"{Folder.at(out)}-dataset")
+    from nextword_training.train import train
+
     if _rank() not in (None, "0"):
-        train(dataset)
-        return
+        return train(dataset, out, settings, started=started)
     with tracking(out):
-        train(dataset)
+        stored = train(dataset, out, settings, started=started)
     if name is not None:
         publish(out, name, promote=promote)
+    return stored
 
 
 def without_pinned_text(
-    dataset: Dataset, names: Sequence[str], model: PathLike, copy: PathLike
+    dataset: Dataset, names: Sequence[str], model: PathLike, settings: TrainSettings, copy: PathLike
 ) -> Dataset:
     """What to train `model` on: `dataset`, or a copy in `copy` without the names' pinned text.
 
@@ -76,16 +85,14 @@ def without_pinned_text(
     from nextword.storage.folder import Folder
     from nextword.storage.manifest import MANIFEST
     from nextword_serving.pinned_text import pinned_lines
-    from nextword_training.tracking import read_run
 
-    if begun := read_run(model):
-        if begun["dataset"]["fingerprint"] == dataset.fingerprint:
-            return dataset
-        if Folder.at(copy).exists(MANIFEST):
-            earlier = Dataset.open(copy)
-            is_of_this = earlier.stored.manifest.inputs.get("dataset") == dataset.fingerprint
-            if is_of_this and begun["dataset"]["fingerprint"] == earlier.fingerprint:
-                return earlier
+    if _has_begun(dataset, model, settings):
+        return dataset
+    if Folder.at(copy).exists(MANIFEST):
+        earlier = Dataset.open(copy)
+        is_of_this = earlier.stored.manifest.inputs.get("dataset") == dataset.fingerprint
+        if is_of_this and _has_begun(earlier, model, settings):
+            return earlier
     try:
         lines = [line for name in names for line in pinned_lines(name)]
     except MlflowUnavailableError as error:
@@ -121,6 +128,31 @@ def publish(model: PathLike, name: str, *, promote: bool = False) -> Version:
     return version
 
 
+def _has_begun(dataset: Dataset, model: PathLike, settings: TrainSettings) -> bool:
+    """Whether this very request would resume in `model`, or find its work done."""
+    from nextword.storage.output import Output
+    from nextword_training.tracking import read_run
+
+    run = read_run(model)
+    if run is None or (settings.restart and run["status"] != "finished"):
+        return False
+    from nextword_training.job import Job
+    from nextword_training.train import KIND
+
+    job = Job(dataset, settings)
+    return run["fingerprint"] == Output(model, KIND, job.request, job.inputs).fingerprint
+
+
 def _rank() -> str | None:
     """This process's rank, if torchrun or SLURM started it."""
     return os.environ.get("RANK") or os.environ.get("SLURM_PROCID")
+
+
+def train_tracked(dataset, out, train, *, name=None, promote=False):  # type: ignore[no-untyped-def]
+    """TRANSITIONAL"""
+    from nextword_training.tracking import tracking
+
+    with tracking(out):
+        train(dataset)
+    if name is not None:
+        publish(out, name, promote=promote)

@@ -90,6 +90,10 @@ def connect() -> Iterator[MlflowClient]:
         yield MlflowClient(uri)
     except (MlflowException, SQLAlchemyError, requests.RequestException) as error:
         raise MlflowUnavailableError(_explain(error)) from error
+    except ModuleNotFoundError as error:  # a database's driver, or an artifact store's
+        raise MlflowUnavailableError(
+            f"MLflow at {location()} needs the module {error.name}; install it."
+        ) from error
 
 
 @contextmanager

@@ -58,11 +58,12 @@ class Predictor:
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any]) -> pd.DataFrame:
         """A row for each row of `text`. MLflow has filled `params` in from the signature."""
-        texts = model_input["text"].tolist()
+        column = model_input["text"].explode()  # MLflow makes one row of {"text": [...]}
+        texts, index = column.tolist(), column.index if column.index.is_unique else None
         try:
             if not all(isinstance(text, str) for text in texts):
                 raise UserError("A value of `text` is missing; give a string in every row.")
-            return pd.DataFrame(self._answer(texts, params), index=model_input.index)
+            return pd.DataFrame(self._answer(texts, params), index=index)
         except UserError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from error
 

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nextword.errors import UserError
+from nextword.mixture import MixtureModel
 from nextword.mlflow_store import connect, store_exists
+from nextword.model import LanguageModel
 from nextword.overlap import occur_in_train
 from nextword.progress import note
 from nextword.registry import download, find_registered
 from nextword.storage.dataset import Dataset
-from nextword.storage.manifest import Stored, fingerprint_of
+from nextword.storage.manifest import fingerprint_of
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -40,37 +42,44 @@ def pinned_lines(name: str) -> list[str]:
         return [] if registered is None else _lines(registered)
 
 
-def dataset_of(stored: Stored) -> Dataset | None:
-    """The dataset that a model was made from, if it is still there and unchanged."""
+def datasets_of(model: LanguageModel) -> list[Dataset]:
+    """The datasets that a model or its members were made from, if still there and unchanged."""
+    if isinstance(model, MixtureModel):
+        return [dataset for member in model.models for dataset in datasets_of(member)]
     try:
-        lineage = stored.manifest.info["dataset"]
+        lineage = model.stored.manifest.info["dataset"] if model.stored else {}
         dataset = Dataset.open(lineage["uri"])
+        return [dataset] if dataset.fingerprint == lineage["fingerprint"] else []
     except (KeyError, TypeError, UserError, OSError):
-        return None
-    return dataset if dataset.fingerprint == lineage["fingerprint"] else None
+        return []
 
 
 def pin(
-    client: MlflowClient, run: Run, text: list[str] | None, dataset: Dataset | None
+    client: MlflowClient, run: Run, text: list[str] | None, datasets: Sequence[Dataset]
 ) -> dict[str, str]:
     """Store `text`, or else the dataset's held-out text, and return the new name's tags.
 
     Sentences that the first version trained on are dropped. Kept, they would favour it for ever,
     as every later version is trained without them.
     """
-    lines = text or []
-    if dataset is not None:
-        lines = lines or dataset.held_out_lines("test") or dataset.held_out_lines("valid")
+    held_out = (
+        dataset.held_out_lines(split) for dataset in datasets for split in ("test", "valid")
+    )
+    lines = next(filter(None, held_out), list[str]()) if text is None else text
+    for dataset in datasets:
         lines = list(compress(lines, ~occur_in_train(dataset, lines)))
     if text is not None and not lines:
         raise UserError("--text has no sentence that the model was not trained on; give another.")
     return {TEXT_TAG: _store(client, run, lines)} if lines else {}
 
 
-def mark_seen(client: MlflowClient, run: Run, name: str, dataset: Dataset | None) -> dict[str, str]:
+def mark_seen(
+    client: MlflowClient, run: Run, name: str, datasets: Sequence[Dataset]
+) -> dict[str, str]:
     """A new version's tags, which tell any pinned sentences that it was trained on."""
     lines = _lines(client.get_registered_model(name))
-    if dataset is None or not len(rows := np.flatnonzero(occur_in_train(dataset, lines))):
+    rows = np.flatnonzero(np.any([occur_in_train(dataset, lines) for dataset in datasets], axis=0))
+    if len(rows) == 0:
         return {}
     note(
         f"This model was trained on {len(rows):,} of the {len(lines):,} sentences pinned to "

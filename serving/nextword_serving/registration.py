@@ -15,6 +15,7 @@ from nextword.mlflow_store import (
     create_run,
     find_run,
     record_inputs,
+    store_exists,
     tolerating,
 )
 from nextword.model import LanguageModel
@@ -92,6 +93,14 @@ def record(model: PathLike, metrics: Mapping[str, float]) -> None:
                 client.log_metric(run.info.run_id, key, value, synchronous=True)
 
 
+def attach(model: LanguageModel, folder: PathLike) -> None:
+    """Add a folder of plots and tables to the model's MLflow run, if it has one."""
+    if store_exists():
+        with connect() as client:
+            if run := find_run(client, MODEL_TAG, _stored(model).content_fingerprint):
+                client.log_artifacts(run.info.run_id, str(folder), Path(folder).absolute().name)
+
+
 def list_versions(client: MlflowClient, name: str) -> list[ModelVersion]:
     """Oldest first."""
     return sorted(client.search_model_versions(f"name = '{name}'"), key=lambda v: int(v.version))
@@ -121,15 +130,15 @@ def _create_version(
     stored.check(checksums=True)
     run = _run_of(client, stored)
     upload_model(client, run.info.run_id, stored, model.codec.tokenizer)
-    dataset = pinned_text.dataset_of(stored)
+    datasets = pinned_text.datasets_of(model)
     if find_registered(client, name) is None:
-        pin = pinned_text.pin(client, run, text, dataset)
+        pin = pinned_text.pin(client, run, text, datasets)
         with tolerating(TAKEN):
             client.create_registered_model(name, tags=pin)
     tags = {
         MODEL_TAG: stored.content_fingerprint,
         KIND_TAG: stored.manifest.kind,
-        **pinned_text.mark_seen(client, run, name, dataset),
+        **pinned_text.mark_seen(client, run, name, datasets),
     }
     source = f"{run.info.artifact_uri}/{ARTIFACT}"
     return client.create_model_version(name, source, run.info.run_id, tags=tags)

@@ -203,3 +203,23 @@ def test_the_working_folder_may_have_any_name(cli, models, monkeypatch):
     cli("register", models.good, "--name", "新闻", "--promote")
     assert aliases("新闻") == {"champion": 2}
     assert [path.name for path in Path("..").iterdir()] == [folder.name]
+
+
+def test_a_training_keeps_its_dataset_and_a_new_one_leaves_the_pinned_text_out(cli, store, models):
+    dataset_of("later", TRAIN + HELD[:3], ["w1"])
+    command = ["train", "later/dataset", "--out=lstm", *TINY_LSTM]
+    cli(*command)
+    cli("register", models.poor, "--name=m")
+
+    same = cli(*command, "--name=m").err
+    assert "already trained" in same
+    assert "trained on 3 of the 20" in same
+    other = cli(*command, "--name=m", "--seed=1").err
+    assert "Left out 3" in other
+    assert "trained on" not in other
+
+
+def test_a_mixture_pins_the_held_out_text_of_its_members(cli, store, models):
+    cli("mix", models.poor, models.good, "--out=mixed", "--weights=0.5,0.5")
+    cli("register", "mixed", "--name=m")
+    assert pinned_lines("m") == HELD

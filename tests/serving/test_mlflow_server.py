@@ -111,7 +111,7 @@ def test_mlflow_serves_all_three_tasks_where_nextword_is_not_installed(
     }
 
     def ask(texts, **params):
-        body = {"dataframe_records": [{"text": text} for text in texts], "params": params}
+        body = {"inputs": {"text": texts}, "params": params}
         return requests.post(f"http://127.0.0.1:{port}/invocations", json=body, timeout=120)
 
     with serving(command, f"http://127.0.0.1:{port}/ping", env=environment):

@@ -117,3 +117,22 @@ def test_two_processes_can_create_one_store_at_once_and_say_nothing(tmp_path):
     assert errors == ("", "")
     with connect() as client:
         assert [client.get_run(run_id.strip()).info.run_name for run_id in run_ids] == ["a", "b"]
+
+
+def status_of(run_id):
+    with connect() as client:
+        return client.get_run(run_id).info.status
+
+
+def test_a_training_that_died_without_a_word_does_not_stay_running(tmp_path):
+    log = Log(tmp_path / "model")
+    first = Tracker(log.out).deliver()
+    with tracking(log.out):  # killed outright, and then begun again with other settings
+        log.training = "b2"
+        log.status("running")
+    second = Tracker(log.out).deliver()
+    assert (status_of(first), status_of(second)) == ("KILLED", "RUNNING")
+
+    with pytest.raises(ChildProcessError), tracking(log.out):
+        raise ChildProcessError("Rank 0 ended with status -9")
+    assert status_of(second) == "FAILED"

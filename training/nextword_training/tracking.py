@@ -10,11 +10,19 @@ import json
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nextword.mlflow_store import MODEL_TAG, connect, create_run, find_run, record_inputs
+from nextword.mlflow_store import (
+    MODEL_TAG,
+    configure_environment,
+    connect,
+    create_run,
+    find_run,
+    record_inputs,
+)
 from nextword.progress import note
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import open_stored
@@ -83,6 +91,8 @@ class Tracker:
         self.out = Folder.at(out)
         self.log = self.out / "log"
         self.error: Exception | None = None  # why the latest `try_to_deliver` failed
+        self.has_crashed = False  # the process that keeps the log died without a last word
+        self._earlier = read_run(self.out)
         self._start_over(None)
 
     def deliver(self) -> str | None:
@@ -96,12 +106,14 @@ class Tracker:
             )
             if run.info.run_id != self._run_id:
                 self._start_over(run.info.run_id)
+                self._close_abandoned(client, training["id"])
             if training != self._recorded:
                 record_inputs(client, run.info.run_id, training["settings"], training["dataset"])
                 self._recorded = training
             self._send_metrics(client, run)
             self._send_files(client)
-            self._send_status(client, run, _STATUS[training["status"]])
+            is_dead = self.has_crashed and training["status"] == "running"
+            self._send_status(client, run, _STATUS["failed" if is_dead else training["status"]])
         return self._run_id
 
     def try_to_deliver(self) -> None:
@@ -119,6 +131,16 @@ class Tracker:
         self._recorded: dict[str, Any] | None = None
         self._metrics = MetricsReader(self.log)
         self._uploaded: dict[str, tuple[int, int]] = {}  # name: size, time of change
+
+    def _close_abandoned(self, client: MlflowClient, training_id: str) -> None:
+        """A training that was killed outright, and then replaced, cannot report its own end."""
+        if self._earlier and self._earlier["id"] != training_id:
+            run = find_run(client, _TRAINING_TAG, self._earlier["id"])
+            if run and run.info.status == "RUNNING":
+                last = self._earlier["status"]
+                client.set_terminated(
+                    run.info.run_id, _STATUS["interrupted" if last == "running" else last]
+                )
 
     def _send_metrics(self, client: MlflowClient, run: Run) -> None:
         from mlflow.entities import Metric
@@ -161,6 +183,9 @@ def tracking(out: PathLike | Folder, *, every_seconds: float = 5) -> Iterator[Tr
     No failure of MLflow's is raised; the tracker's `error` says whether everything arrived.
     """
     tracker, ended = Tracker(out), threading.Event()
+    configure_environment()
+    with suppress(ImportError):  # imported later, it would slow the steps that set the pace
+        import_module("mlflow")
 
     def follow() -> None:
         while not ended.wait(every_seconds):
@@ -170,6 +195,9 @@ def tracking(out: PathLike | Folder, *, every_seconds: float = 5) -> Iterator[Tr
     thread.start()
     try:
         yield tracker
+    except ChildProcessError:
+        tracker.has_crashed = True
+        raise
     finally:
         ended.set()
         thread.join()
