@@ -1,6 +1,8 @@
 """Finds the command, runs it, and turns a user's mistake into one message and exit status 2."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -66,6 +68,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # collecting the libraries' objects on the way out takes 0.3 s
     try:
         args = _parse(list(sys.argv[1:] if argv is None else argv))
         status = args.run(args) or 0

@@ -8,6 +8,10 @@ class UserError(ValueError):
     """A mistake that the user can mend. The message names the cause and the remedy."""
 
 
+class SetupError(UserError):
+    """A fault of the machines and not of the input, so the same command may yet succeed."""
+
+
 def unknown_name(what: str, name: str, known: Iterable[str]) -> UserError:
     """The error for a name that is not among `known`, with the nearest one or else all of them."""
     known = list(known)

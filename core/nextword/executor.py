@@ -29,8 +29,7 @@ class RecordedCall:
 
     def __call__(self, numbered: tuple[int, Any]) -> int:
         index, task = numbered
-        with self.results.create(f"{index}.json") as stream:
-            stream.write(json.dumps(self.function(task)).encode())
+        self.results.write_bytes(f"{index}.json", json.dumps(self.function(task)).encode())
         return index
 
 
@@ -72,7 +71,8 @@ class Executor(ABC):
             ):
                 for index in finishing:
                     progress.advance(size[index])
-        return [json.loads(results.read_bytes(f"{index}.json")) for index in range(len(tasks))]
+        names = (f"{index}.json" for index in range(len(tasks)))
+        return list(map(json.loads, results.for_each(results.read_bytes, names)))
 
     @abstractmethod
     def _run(

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice, pairwise
@@ -14,8 +14,8 @@ import xxhash
 from nextword.errors import UserError
 from nextword.executor import Executor
 from nextword.storage.folder import Folder
-from nextword.storage.manifest import MARKER, fingerprint_of
-from nextword.storage.output import check_claimable, claim
+from nextword.storage.manifest import MANIFEST, fingerprint_of
+from nextword.storage.output import check_claimable, claim, remove_if_unused
 from nextword.text import records
 from nextword.text.decoding import CUTTABLE_SPACE, Source, Tally, decode, text_encoding, too_long
 from nextword.text.files import CorpusFile, compression_of, open_file, shown
@@ -90,9 +90,8 @@ def planned_corpus(
         yield corpus
     finally:
         work.delete()
-        if is_new and all(name.startswith(MARKER) for name in out.names()):
-            with suppress(UserError), claim(out, kind):  # unless another job has taken it
-                out.delete()
+        if is_new and not out.exists(MANIFEST):
+            remove_if_unused(out, kind)
 
 
 def _on_file(file: CorpusFile, work: Folder) -> tuple[Piece, int]:

@@ -4,6 +4,8 @@ That much of Beam behaves alike on every runner. The default runner is threads o
 which opens no port and downloads nothing.
 """
 
+import argparse
+import gc
 import logging
 import threading
 import uuid
@@ -11,14 +13,16 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
+from nextword.errors import SetupError
 from nextword.executor import Executor, RecordedCall
 
 
 @dataclass
 class _Phase:
-    """What the embedded runner's threads share with the driver."""
+    """What a pipeline's threads share with the driver."""
 
     call: RecordedCall
     tasks: list[tuple[int, Any]]  # the next one last
@@ -57,53 +61,104 @@ def _without_beam_logs() -> Iterator[None]:
         logging.root.removeHandler(silence)
 
 
+@cache
+def _import_beam() -> Any:
+    """Beam logs to the root logger as it loads, and loads faster with no garbage collection."""
+    root, was_collecting = logging.getLogger(), gc.isenabled()
+    root.addHandler(silence := logging.NullHandler())
+    gc.disable()
+    try:
+        import apache_beam
+        import apache_beam.runners.portability.fn_api_runner
+    finally:
+        root.removeHandler(silence)
+        if was_collecting:
+            gc.enable()
+    logging.getLogger("apache_beam").setLevel(logging.ERROR)
+    return apache_beam
+
+
+def _runner_name(beam_options: Sequence[str]) -> str | None:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--runner", nargs="?")
+    return parser.parse_known_args(beam_options)[0].runner
+
+
 class BeamExecutor(Executor):
     """`beam_options` are pipeline options, such as `--runner=DaskRunner`."""
 
     def __init__(self, workers: int | None = None, beam_options: Sequence[str] = ()) -> None:
         super().__init__(workers)
         self.beam_options = list(beam_options)
+        self._runner = (_runner_name(self.beam_options) or "direct").rpartition(".")[2]
+        self._kind = self._runner.lower().removesuffix("runner")
+        if self.is_embedded and any(
+            not o.lower().endswith(("runner", "direct")) for o in beam_options
+        ):
+            raise SetupError(
+                f"Beam's options ({' '.join(beam_options)}) are for another runner than the "
+                "embedded one; add one, as in --runner=DaskRunner."
+            )
 
     @property
     def is_embedded(self) -> bool:
-        return not any(option.split("=")[0] == "--runner" for option in self.beam_options)
+        """Beam's own DirectRunner would download a program, so that name means ours."""
+        return self._kind in ("direct", "fnapi")
 
     def _run(
         self, label: str, call: RecordedCall, tasks: list[tuple[int, Any]]
     ) -> Generator[int, None, None]:
-        phase_id, seen = uuid.uuid4().hex, set(call.results.names())
-        phase = _embedded_phases[phase_id] = _Phase(call, tasks[::-1])
+        seen, phase = set(call.results.names()), _Phase(call, tasks[::-1])
+        run = self._run_embedded if self.is_embedded else self._run_remote
+        pause = 0.5 if call.results.is_local else 0.5 + len(tasks) / 1000  # listing takes time
         with ThreadPoolExecutor(1) as driver:
             try:
-                pipeline = driver.submit(self._run_pipeline, label, phase_id)
-                while not wait([pipeline], timeout=0.5).done:
+                pipeline = driver.submit(run, _import_beam(), label, phase)
+                while not wait([pipeline], timeout=pause).done:
                     ended = {name for name in call.results.names() if name.endswith(".json")} - seen
                     seen |= ended
                     yield from (int(name.removesuffix(".json")) for name in ended)
             finally:
                 phase.stopped.set()
-                driver.shutdown()
-                del _embedded_phases[phase_id]
         if phase.error:
             raise phase.error
         pipeline.result()
+        if not {f"{index}.json" for index, _ in tasks} <= set(call.results.names()):
+            raise SetupError(
+                f"The workers' results are not in {call.results}; put --out on a disk that every "
+                "machine mounts at the same path, or in an object store."
+            )
 
-    def _run_pipeline(self, label: str, phase_id: str) -> None:
-        with _without_beam_logs():
-            import apache_beam as beam
-            from apache_beam.options.pipeline_options import PipelineOptions
-
-        phase = _embedded_phases[phase_id]
-        if self.is_embedded:
-            workers = min(self.workers, len(phase.tasks))
-            options = [
+    def _run_embedded(self, beam: Any, label: str, phase: _Phase) -> None:
+        workers, phase_id = min(self.workers, len(phase.tasks)), uuid.uuid4().hex
+        options = beam.options.pipeline_options.PipelineOptions(
+            [
                 "--runner=FnApiRunner",
                 "--direct_running_mode=in_memory",
                 f"--direct_num_workers={workers}",
             ]
-            elements: list[Any] = list(range(workers))
-            step = beam.Map(_run_next_task, phase_id)
+        )
+        _embedded_phases[phase_id] = phase
+        try:
+            with beam.Pipeline(options=options) as pipeline:
+                slots = pipeline | "Workers" >> beam.Create(range(workers))
+                slots | label >> beam.Map(_run_next_task, phase_id)
+        finally:
+            del _embedded_phases[phase_id]
+
+    def _run_remote(self, beam: Any, label: str, phase: _Phase) -> None:
+        def build(runner: Any, defaults: Sequence[str]) -> Any:
+            options = beam.options.pipeline_options.PipelineOptions([*defaults, *self.beam_options])
+            try:
+                pipeline = beam.Pipeline(runner, options)
+            except (ValueError, ImportError) as error:
+                raise SetupError(f"Beam cannot use the runner {self._runner}: {error}") from None
+            pipeline | "Tasks" >> beam.Create(phase.tasks[::-1]) | label >> beam.Map(phase.call)
+            return pipeline
+
+        if self._kind == "dask":
+            from nextword_pipelines.dask_runner import run_on_dask
+
+            run_on_dask(build, self.beam_options, phase.stopped)
         else:
-            options, elements, step = [], phase.tasks[::-1], beam.Map(phase.call)
-        with beam.Pipeline(options=PipelineOptions([*options, *self.beam_options])) as pipeline:
-            pipeline | "Tasks" >> beam.Create(elements) | label >> step
+            build(None, ()).run().wait_until_finish()

@@ -67,7 +67,7 @@ class _Run:
         self, job: Job, root: Folder, lineage: dict[str, str], ranks: Ranks, stack: ExitStack
     ) -> None:
         self.job, self.lineage, self.ranks, self._stack = job, lineage, ranks, stack
-        self.output = Output(root, KIND, job.request, job.inputs)
+        self.output = Output(root, KIND, job.request, job.inputs, keep_if_refused=True)
         self.log: RunLog | None = None
 
     def complete(self, started: float) -> Stored:

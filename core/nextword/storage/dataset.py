@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from nextword.errors import UserError, unknown_name
-from nextword.storage.folder import FileEntry, Folder, PathLike, to_arrow, to_numpy
+from nextword.errors import unknown_name
+from nextword.storage.folder import FileEntry, Folder, PathLike, damaged, to_arrow, to_numpy
 from nextword.storage.manifest import Stored, open_stored
 from nextword.text.codec import Codec
 
@@ -23,25 +23,19 @@ def write_column(folder: Folder, name: str, column: str, values: NDArray[Any]) -
 
 
 def _read_column(folder: Folder, name: str, column: str, kind: pa.DataType) -> NDArray[Any]:
-    try:
+    with folder.reading(name):
         values = folder.open_batches(name).get_batch(0)[column]
         values.validate()
-        if values.type == kind:
-            return to_numpy(values)
-    except (pa.ArrowException, LookupError, ValueError):
-        pass
-    raise _damaged(folder, name)
-
-
-def _damaged(folder: Folder, name: str) -> UserError:
-    return UserError(f"{folder / name} is damaged; restore it, or prepare the dataset again.")
+    if values.type != kind:
+        raise damaged(folder / name)
+    return to_numpy(values)
 
 
 def read_shard(data: Folder, name: str, vocabulary_size: int) -> NDArray[np.uint32]:
     """One shard's ids, which are checked to be in range: for a task that has only its name."""
     ids = _read_column(data, name, "id", pa.uint32())
     if ids.max(initial=0) >= vocabulary_size:
-        raise _damaged(data, name)
+        raise damaged(data / name)
     return ids
 
 
@@ -72,7 +66,7 @@ class Dataset:
         """How often each id occurs in train."""
         counts = _read_column(self.stored.data, WORD_COUNTS, "count", pa.int64())
         if len(counts) != len(self.codec.vocabulary):
-            raise _damaged(self.stored.data, WORD_COUNTS)
+            raise damaged(self.stored.data / WORD_COUNTS)
         return counts
 
     def _split(self, split: str) -> dict[str, Any]:

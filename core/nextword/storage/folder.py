@@ -1,13 +1,16 @@
 """A folder on a disk or in an object store, whose files appear whole or not at all."""
 
 import os
+import shutil
+import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +18,19 @@ import xxhash
 from numpy.typing import NDArray
 from pyarrow import fs
 
+from nextword.errors import SetupError, UserError
+
 PathLike = str | os.PathLike[str]
 UNFINISHED_SUFFIX = ".partial"
+
+_URL_OPTIONS = {
+    "s3": "?allow_delayed_open=true",  # a small file takes one request, and not three
+    "gs": "?retry_limit_seconds=60",
+}
+_UPLOAD_BYTES = 16 << 20
+_PARALLEL_REQUESTS = 16
+
+T = TypeVar("T")
 
 
 class FileEntry(TypedDict):
@@ -28,7 +42,23 @@ class FileEntry(TypedDict):
 
 @cache
 def _object_store(scheme_and_bucket: str) -> fs.FileSystem:
-    return fs.FileSystem.from_uri(scheme_and_bucket)[0]
+    scheme = scheme_and_bucket.partition(":")[0]
+    if scheme not in _URL_OPTIONS:
+        raise UserError(
+            f"{scheme_and_bucket} is not a path, an s3:// URL or a gs:// URL; give one."
+        )
+    try:
+        return fs.FileSystem.from_uri(scheme_and_bucket + _URL_OPTIONS[scheme])[0]
+    except pa.ArrowException as error:
+        raise UserError(f"Cannot open {scheme_and_bucket} ({error}); check the URL.") from None
+
+
+def damaged(file: object, fault: str = "is damaged") -> UserError:
+    return UserError(f"{file} {fault}; restore it from a copy, or build it again.")
+
+
+def _entry(content: Any) -> FileEntry:
+    return {"size": len(content), "xxh3": xxhash.xxh3_128_hexdigest(memoryview(content))}
 
 
 @dataclass(frozen=True)
@@ -83,6 +113,21 @@ class Folder:
             else:
                 self.filesystem.delete_dir(self.path(name))
 
+    def require_space(self, size: float, *begun: "Folder") -> None:
+        """Refuse to start on `size` bytes that cannot fit, less what the `begun` folders hold."""
+        if not self.is_local:
+            return
+        place = Path(self.uri)
+        free = shutil.disk_usage(next(p for p in [place, *place.parents] if p.exists())).free
+        if size > free:
+            selectors = (fs.FileSelector(f.path(), True, recursive=True) for f in begun)
+            size -= sum(i.size or 0 for s in selectors for i in self.filesystem.get_file_info(s))
+        if size > free:
+            raise SetupError(
+                f"{self} needs at least {size / 1e6:,.1f} MB more, and its disk has "
+                f"{free / 1e6:,.1f} MB free; make room, or choose another place."
+            )
+
     @contextmanager
     def create(self, name: str, *, durable: bool = False) -> Iterator[pa.NativeFile]:
         """A stream whose bytes appear under `name` once the block ends well.
@@ -90,10 +135,10 @@ class Folder:
         `durable` also waits for the disk, for files that must outlive a power cut.
         """
         if not self.is_local:  # an upload is atomic, but closing would commit a failed one
-            sink = pa.BufferOutputStream()
-            yield sink
-            with self.filesystem.open_output_stream(self.path(name), compression=None) as upload:
-                upload.write(sink.getvalue())
+            with tempfile.TemporaryDirectory() as staging:
+                with Folder(staging).create("file") as stream:
+                    yield stream
+                self._upload(name, Folder(staging).read_buffer("file"))
             return
         target = Path(self.path(name))
         partial = target.with_name(f".{uuid.uuid4().hex}{UNFINISHED_SUFFIX}")
@@ -112,10 +157,23 @@ class Folder:
             with suppress(OSError):
                 partial.unlink()
 
+    def _upload(self, name: str, content: Any) -> None:
+        with self.filesystem.open_output_stream(self.path(name), compression=None) as upload:
+            for start in range(0, len(content), _UPLOAD_BYTES):
+                upload.write(memoryview(content)[start : start + _UPLOAD_BYTES])
+                if start + _UPLOAD_BYTES < len(content):
+                    upload.flush()  # or the whole file would queue up in memory
+
+    def for_each(self, request: Callable[[str], T], names: Iterable[str]) -> list[T]:
+        """`request` of each name, with an object store's round trips side by side."""
+        if self.is_local:
+            return list(map(request, names))
+        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+            return list(pool.map(request, names))
+
     def entry(self, name: str) -> FileEntry:
         """The size and checksum of a file as it is now."""
-        content = self.read_buffer(name)
-        return {"size": content.size, "xxh3": xxhash.xxh3_128_hexdigest(memoryview(content))}
+        return _entry(self.read_buffer(name))
 
     def read_buffer(self, name: str) -> pa.Buffer:
         """A file's bytes: memory-mapped from a disk, fetched from an object store."""
@@ -125,10 +183,15 @@ class Folder:
     def read_bytes(self, name: str) -> bytes:
         return self.read_buffer(name).to_pybytes()
 
-    def write_bytes(self, name: str, content: bytes, *, durable: bool = False) -> FileEntry:
-        with self.create(name, durable=durable) as stream:
-            stream.write(content)
-        return self.entry(name)
+    def write_bytes(
+        self, name: str, content: bytes | pa.Buffer, *, durable: bool = False
+    ) -> FileEntry:
+        if self.is_local:
+            with self.create(name, durable=durable) as stream:
+                stream.write(content)
+        else:
+            self._upload(name, content)
+        return _entry(content)
 
     def open_batches(self, name: str) -> pa.ipc.RecordBatchFileReader:
         """An Arrow file of which `get_batch(i)` reads only that batch."""
@@ -139,15 +202,38 @@ class Folder:
 
     def write_table(self, name: str, table: pa.Table) -> FileEntry:
         """Write uncompressed Arrow IPC, a record batch for each of the table's chunks."""
+        if not self.is_local:
+            with pa.ipc.new_file(sink := pa.BufferOutputStream(), table.schema) as writer:
+                writer.write_table(table)
+            return self.write_bytes(name, sink.getvalue())
         with self.create(name) as stream, pa.ipc.new_file(stream, table.schema) as writer:
             writer.write_table(table)
         return self.entry(name)
 
     def read_arrays(self, name: str) -> dict[str, NDArray[Any]]:
         """Read-only views of what `write_arrays` wrote."""
-        row = self.open_batches(name).get_batch(0)
-        row.validate()  # that the buffers are as long as the header says; it reads no values
-        return {key: to_numpy(row[key].values) for key in row.schema.names}
+        with self.reading(name):
+            row = self.open_batches(name).get_batch(0)
+            row.validate()  # that the buffers are as long as the header says; it reads no values
+            return {key: to_numpy(row[key].values) for key in row.schema.names}
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[None]:
+        """Blame the file for whatever Arrow raises on content that it cannot follow."""
+        try:
+            yield
+        except (
+            pa.ArrowException,
+            OSError,
+            LookupError,
+            ValueError,
+            TypeError,
+            AttributeError,
+        ) as error:
+            is_store = getattr(error, "errno", None) or "AWS Error" in str(error)
+            if is_store or isinstance(error, UserError):
+                raise
+            raise damaged(self / name) from None
 
     def write_arrays(self, name: str, arrays: Mapping[str, NDArray[Any]]) -> FileEntry:
         """Write flat numeric arrays of any lengths, as one row of list columns."""

@@ -4,18 +4,20 @@ import json
 import os
 import re
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
 from nextword.errors import UserError
-from nextword.storage.folder import FileEntry, Folder, PathLike
+from nextword.storage.folder import FileEntry, Folder, PathLike, damaged
 
 MANIFEST = "manifest.json"
 MARKER = ".nextword"
 FORMAT_VERSION = 1
 
+_ALTERED = "has changed since it was written"
 _FINGERPRINT = re.compile(r"[0-9a-f]{16}")
 _FILE_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")  # cannot climb out of the folder
 
@@ -57,25 +59,28 @@ class Stored:
 
     def check(self, *, checksums: bool = False) -> None:
         """Refuse a missing or resized file, and with `checksums` an altered one."""
-        data = self.data
-        for name, entry in self.manifest.files.items():
-            size = data.info(name).size
-            if size is None:
-                fault = "is missing"
-            elif size != entry["size"]:
-                fault = f"has {size:,} bytes where {entry['size']:,} were written"
-            elif checksums and data.entry(name) != entry:
-                fault = "has changed since it was written"
-            else:
-                continue
-            raise UserError(f"{data / name} {fault}; restore it from a copy, or build it again.")
+        self.data.for_each(partial(self._check_file, checksums), self.manifest.files)
+
+    def _check_file(self, checksums: bool, name: str) -> None:
+        entry, size = self.manifest.files[name], self.data.info(name).size
+        if size is None:
+            raise damaged(self.data / name, "is missing")
+        if size != entry["size"]:
+            raise damaged(
+                self.data / name, f"has {size:,} bytes where {entry['size']:,} were written"
+            )
+        if checksums and self.data.entry(name) != entry:
+            raise damaged(self.data / name, _ALTERED)
 
     def copy_to(self, target: Folder) -> "Stored":
-        """Copy the manifest and its files, and nothing else that the folder holds."""
+        """Copy the manifest and its files, checking each. Other files stay behind."""
         copy = Stored(target, self.manifest)
-        for name in self.manifest.files:
-            with copy.data.create(name) as stream:
-                stream.write(self.data.read_buffer(name))
+        target.require_space(
+            sum(entry["size"] for entry in self.manifest.files.values()), copy.data
+        )
+        for name, entry in self.manifest.files.items():
+            if copy.data.write_bytes(name, self.data.read_buffer(name)) != entry:
+                raise damaged(self.data / name, _ALTERED)
         target.write_bytes(MANIFEST, self.manifest.to_json())
         return copy
 
@@ -86,7 +91,10 @@ class Stored:
         target = cache_folder() / fingerprint_of(
             self.content_fingerprint, self.manifest.fingerprint
         )
-        return Stored(target, self.manifest) if target.exists(MANIFEST) else self.copy_to(target)
+        try:
+            return open_stored(target)
+        except UserError:  # not fetched yet, or partly cleared
+            return self.copy_to(target)
 
 
 def cache_folder() -> Folder:
@@ -110,9 +118,7 @@ def read_manifest(root: Folder) -> Manifest:
         if not is_ours or (manifest and not _is_well_formed(manifest)):
             raise ValueError
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise UserError(
-            f"{root / MANIFEST} is damaged or is not nextword's; restore it, or build the folder again."
-        ) from None
+        raise damaged(root / MANIFEST, "is damaged or is not nextword's") from None
     if manifest is None:
         raise UserError(
             f"{root} has format version {fields['format_version']}, and this release reads up to "

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from nextword.errors import UserError
+from nextword.errors import SetupError, UserError
 from nextword.storage.folder import UNFINISHED_SUFFIX, FileEntry, Folder, PathLike
+from nextword.storage.lease import LOCK, Lease, busy
 from nextword.storage.manifest import (
     FORMAT_VERSION,
     MANIFEST,
@@ -20,7 +21,6 @@ from nextword.storage.manifest import (
     read_manifest,
 )
 
-_LOCK = ".nextword.lock"
 _OUR_SUBFOLDER = re.compile(r"(data|work)-[0-9a-f]{16}")
 
 
@@ -28,7 +28,9 @@ def check_claimable(root: Folder, kind: str) -> None:
     """Refuse a folder that holds someone's other files, or another kind of output."""
     if root.info().is_file:
         raise UserError(f"{root} is a file; give --out a new or empty folder.")
-    names = [n for n in root.names() if n != _LOCK and not n.endswith(UNFINISHED_SUFFIX)]
+    names = [
+        n for n in root.names() if not n.startswith(LOCK) and not n.endswith(UNFINISHED_SUFFIX)
+    ]
     if MARKER in names:
         held = root.read_bytes(MARKER).decode(errors="replace").strip()
         if not any(name != MARKER for name in names):
@@ -49,19 +51,27 @@ def check_claimable(root: Folder, kind: str) -> None:
 
 
 @contextmanager
-def claim(root: Folder, kind: str) -> Iterator[None]:
+def claim(root: Folder, kind: str) -> Iterator[Lease | None]:
     """Mark `root` as holding `kind`, and keep other jobs out of it until the block ends."""
     check_claimable(root, kind)
     with ExitStack() as stack:
+        lease = None if root.is_local else stack.enter_context(Lease(root))
         if root.is_local:
             try:
-                stack.enter_context(FileLock(root.path(_LOCK), blocking=False))
+                stack.enter_context(FileLock(root.path(LOCK), blocking=False))
             except Timeout:
-                raise UserError(
-                    f"Another job is writing to {root}; wait for it, or give --out another folder."
-                ) from None
+                raise busy(root) from None
         root.write_bytes(MARKER, f"{kind}\n".encode())
-        yield
+        yield lease
+
+
+def remove_if_unused(root: Folder, kind: str) -> None:
+    """Remove a folder that holds nothing but a claim, unless another job has taken it."""
+    with suppress(UserError, OSError):
+        if root.exists(MARKER):
+            with claim(root, kind):
+                if all(name.startswith(MARKER) for name in root.names()):
+                    root.delete()
 
 
 class Output:
@@ -69,6 +79,8 @@ class Output:
 
     `data` and `scratch` are named by the fingerprint of the settings and inputs, so what an
     interrupted run left there is safe to reuse, and the earlier output stays whole until `commit`.
+    No rerun can succeed on input that was refused, so a UserError discards the work, unless it is
+    a SetupError or `keep_if_refused` is set.
     """
 
     def __init__(
@@ -77,6 +89,8 @@ class Output:
         kind: str,
         settings: Mapping[str, Any],
         inputs: Mapping[str, Any],
+        *,
+        keep_if_refused: bool = False,
     ) -> None:
         self.root = Folder.at(location)
         self.kind, self.settings, self.inputs = kind, dict(settings), dict(inputs)
@@ -85,30 +99,43 @@ class Output:
         self.scratch = self.root / f"work-{self.fingerprint}"
         self.finished: Stored | None = None
         self._stack = ExitStack()
+        self._keep_if_refused, self._is_new = keep_if_refused, False
+        self._lease: Lease | None = None
 
     def __enter__(self) -> "Output":
         with ExitStack() as stack:
-            stack.enter_context(claim(self.root, self.kind))
+            self._is_new = not self.root.exists()
+            self._lease = stack.enter_context(claim(self.root, self.kind))
             if self.root.exists(MANIFEST):
                 self._adopt(Stored(self.root, read_manifest(self.root)))
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(self, *_: Any) -> None:
-        self._stack.close()
+    def __exit__(self, _: Any, error: BaseException | None, __: Any) -> None:
+        is_refused = isinstance(error, UserError) and not isinstance(error, SetupError)
+        with self._stack:
+            if is_refused and not (self.finished or self._keep_if_refused):
+                self.scratch.delete()
+                self.data.delete()
+        if self._is_new and error:
+            remove_if_unused(self.root, self.kind)
 
     def _adopt(self, earlier: Stored) -> None:
         if earlier.manifest.fingerprint != self.fingerprint:
             return
         try:
-            earlier.check(checksums=True)
+            earlier.check(checksums=self.root.is_local)  # which would download it all
         except UserError:  # damaged, so the job builds it again
+            self.scratch.delete()
             self.root.delete(MANIFEST)
             self.data.delete()
-            self.scratch.delete()
         else:
             self.finished = earlier
             self._sweep()
+
+    def require_space(self, size: float) -> None:
+        """Refuse now if the disk cannot hold `size` bytes of data and scratch files."""
+        self.root.require_space(size, self.data, self.scratch)
 
     def commit(self, files: Mapping[str, FileEntry], info: Mapping[str, Any]) -> Stored:
         """Swap the manifest, then delete the scratch files and the earlier output."""
@@ -120,13 +147,23 @@ class Output:
             files=dict(sorted(files.items())),
             info=dict(info),
         )
+        if self._lease:
+            self._lease.check()
+        try:
+            Stored(self.root, manifest).check()
+        except UserError:
+            self.scratch.delete()
+            raise UserError(
+                f"Files that this job had written to {self.data} are gone or have changed; run it "
+                "again, and it will start afresh."
+            ) from None
         self.root.write_bytes(MANIFEST, manifest.to_json())
         self.finished = Stored(self.root, manifest)
         self._sweep()
         return self.finished
 
     def _sweep(self) -> None:
-        for name in self.root.names():
+        for name in reversed(self.root.names()):  # a record of work goes before its data
             if _OUR_SUBFOLDER.fullmatch(name) and self.root / name != self.data:
                 self.root.delete(name)
         if self.root.is_local:

@@ -11,7 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from nextword.errors import UserError
-from nextword.storage.folder import FileEntry, Folder
+from nextword.storage.folder import FileEntry, Folder, damaged
 from nextword.text.octets import view
 from nextword.text.spellings import Spellings, prefix_bounds, to_utf8
 from nextword.text.word_table import ABSENT, BATCH, Ids, Table, WordTable, find_words, frozen
@@ -114,14 +114,14 @@ class Vocabulary(Sequence[str]):
             words = self.spellings.to_arrow()
             words.validate(full=True)
         except pa.ArrowException:
-            raise _damaged(_WORDS_FILE) from None
+            raise damaged(_WORDS_FILE) from None
         return words
 
     @cached_property
     def by_spelling(self) -> Ids:
         """Every id, in the order of the words' code points."""
         if self._by_spelling.max() >= len(self):
-            raise _damaged(_INDEX_FILE)
+            raise damaged(_INDEX_FILE)
         return self._by_spelling
 
     @cached_property
@@ -189,25 +189,19 @@ class Vocabulary(Sequence[str]):
     @classmethod
     def load(cls, folder: Folder) -> "Vocabulary":
         """Map the files, reading none of their bulk."""
-        try:
+        with folder.reading(_WORDS_FILE):
             words = folder.open_batches(_WORDS_FILE).get_batch(0)["word"]
             words.validate()
+        with folder.reading(_INDEX_FILE):
             index = folder.read_arrays(_INDEX_FILE)
             arrays = [index[name] for name in ("markers", "slots", "by_spelling", "keys")]
-            markers, slots, by_spelling, keys = arrays
-            is_sound = (
-                words.type == pa.large_string()
-                and [array.dtype.name for array in arrays] == 3 * ["uint32"] + ["uint64"]
-                and len(words) == len(keys) == len(by_spelling) > markers.max()
-                and len(markers) == len(set(markers.tolist())) == len(MARKERS)
-                and len(slots).bit_count() == 1
-            )
-        except (pa.ArrowException, OSError, LookupError, ValueError, TypeError, AttributeError):
-            is_sound = False
-        if not is_sound:
-            raise _damaged(f"{folder / _WORDS_FILE} or {_INDEX_FILE}")
+        markers, slots, by_spelling, keys = arrays
+        if not (
+            words.type == pa.large_string()
+            and [array.dtype.name for array in arrays] == 3 * ["uint32"] + ["uint64"]
+            and len(markers) == len(set(markers.tolist())) == len(MARKERS)
+            and len(words) == len(keys) == len(by_spelling) > markers.max()
+            and len(slots).bit_count() == 1
+        ):
+            raise damaged(f"{folder / _WORDS_FILE} or {_INDEX_FILE}")
         return cls((slots, keys, *Spellings.of(words)), by_spelling, markers.tolist())
-
-
-def _damaged(name: str) -> UserError:
-    return UserError(f"{name} is damaged; restore it from a copy, or build it again.")

@@ -20,6 +20,7 @@ from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import MANIFEST, fingerprint_of, open_stored
 from nextword.storage.output import Output
 from nextword.text.codec import Codec
+from nextword.text.files import open_file
 from nextword.text.reading import read_lines
 from nextword.text.settings import ReadSettings
 from nextword.text.tokenizers import PRETOKENIZED, TRAINED, Tokenizer, make_tokenizer
@@ -31,6 +32,7 @@ from nextword_pipelines.prepare.parts import Job, Part, find_repeats, survey, wr
 from nextword_pipelines.prepare.settings import PrepareSettings
 from nextword_pipelines.prepare.splits import MOST_ANCHORS, choose_blocks, files_by_split
 
+_DISK_BYTES_PER_TOKEN = 6  # 4 in a shard, and 2 as scratch
 _HELD_OUT_BYTES = 4 << 20  # about a million tokens; a quarter of it for single characters
 # A dataset depends on what these name, and not on where it lay.
 _PATHS = ("user_dictionary", "vocabulary", "like", "valid", "test", "exclude")
@@ -71,15 +73,21 @@ class Plan:
         with Output(out, KIND, self.recorded, self.inputs) as output:
             if output.finished:
                 return Dataset(output.finished)
-            try:
-                files, info = self._run(output)
-            except UserError:  # no rerun on this input can succeed, so its work is of no use
-                output.scratch.delete()
-                output.data.delete()
-                raise
+            output.require_space(self._least_space())
+            files, info = self._run(output)
             for split in SPLITS:
                 info["splits"][split]["files"] = self.files[split]
             return Dataset(output.commit(files, info))
+
+    def _least_space(self) -> float:
+        """Bytes on disk for the plain files, judged by the length of the first one's words."""
+        plain = [chunk for chunk in self.corpus.chunks if chunk.is_plain]
+        if not plain or self.settings.dedupe:
+            return 0
+        with open_file(plain[0].pieces[0].uri) as stream:
+            head = stream.read(1 << 16)
+        words = len(head.split()) / max(len(head), 1) * sum(chunk.size for chunk in plain)
+        return 0.8 * _DISK_BYTES_PER_TOKEN * words
 
     def _run(self, output: Output) -> tuple[dict[str, Any], dict[str, Any]]:
         settings, tokenizer, vocabulary = self.settings, self.tokenizer, self.vocabulary
