@@ -28,8 +28,8 @@ from nextword.storage.folder import Folder
 from nextword.storage.output import Output
 from nextword.text.octets import helper
 
-SHARD_RECORDS = 1 << 20  # bounds a worker's memory
-_SHARDS_PER_SCATTER = 3  # the records that one task deals out, in shards
+SHARD_RECORDS = 1 << 19  # few enough to be sorted within a core's cache
+_SHARDS_PER_SCATTER = 6  # the records that one task deals out, in shards
 _INHERITED = ("dataset", "bos_logprob", "tokenizer_is_assumed")
 
 Valued = tuple[Records, Values]  # as `levels_from_records` takes them

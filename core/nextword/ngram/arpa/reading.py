@@ -1,6 +1,5 @@
 """An ARPA file as a model folder. The text streams through, so memory does not grow with it."""
 
-import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -8,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from nextword.errors import UserError
 from nextword.executor import Executor, ThreadExecutor
@@ -24,7 +22,7 @@ from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import Stored
 from nextword.storage.output import Output
 from nextword.text.codec import Codec
-from nextword.text.files import open_decompressed, open_file
+from nextword.text.files import open_decompressed
 from nextword.text.octets import Bytes
 from nextword.text.tokenizers import Tokenizer, make_tokenizer
 from nextword.text.vocabulary import BOS, EOS, Vocabulary
@@ -53,8 +51,7 @@ def read_arpa(
     with open_decompressed(file.uri) as stream:
         sections = Sections(stream, name)
         counts = sections.counts()
-        with open_file(file.uri) as raw:
-            inputs = {"arpa": hashlib.file_digest(raw, xxhash.xxh3_128).hexdigest()}  # type: ignore[arg-type]
+        inputs = {"arpa": _identity(file)}
         settings = {"tokenizer": chosen.fingerprint if tokenizer or side else None}
         with Output(out, layout.KIND, settings, inputs) as output:
             if output.finished:
@@ -70,6 +67,11 @@ def read_arpa(
                     f"Its tokenizer ({chosen}) is used; if that is wrong, delete it."
                 )
             return reader.build(name, chosen, is_stated=bool(tokenizer or side))
+
+
+def _identity(file: Folder) -> Any:
+    """Its checksum. An object is not fetched twice for that: a store dates every upload."""
+    return file.entry("") if file.is_local else [file.uri, file.info().size, file.info().mtime_ns]
 
 
 def _read_side_file(file: Folder) -> dict[str, Any]:
