@@ -62,7 +62,7 @@ class Oracle:
         self.words = {gram[0] for gram in self.kept if len(gram) == 1} | {UNK, EOS, *extra}
         used = dict(raw)
         if smoothing == "kneser-ney":
-            used |= Counter(gram[1:] for gram in raw if len(gram) > 1)
+            used.update(Counter(gram[1:] for gram in raw if len(gram) > 1))
         self.following = defaultdict(dict)
         for gram, count in used.items():
             self.following[gram[:-1]][gram[-1]] = count

@@ -1,7 +1,6 @@
 """Counts n-grams into sharded tables, with one shuffle. Several inputs are counted as one text."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -19,7 +18,7 @@ from nextword.ngram.settings import DEFAULT_ORDER, CountSettings
 from nextword.ngram.sharding import MAX_SHARDS, SAMPLES_PER_SHARD, plan_bounds
 from nextword.ngram.sources import Source, merge_vocabularies, renumber
 from nextword.storage.folder import Folder, PathLike
-from nextword.storage.manifest import MARKER, Stored
+from nextword.storage.manifest import Stored
 from nextword.storage.output import Output
 from nextword.text.settings import ReadSettings
 from nextword.text.tokenizers import Tokenizer
@@ -55,22 +54,8 @@ def count_inputs(
         raise UserError(f"{out} is one of the inputs; give --out another folder.")
     recorded = {field.name: getattr(settings, field.name) for field in fields(CountSettings)}
     fingerprints = {"sources": [given.fingerprint for given in inputs]}
-    with Output(out, counts.KIND, recorded, fingerprints) as output, discarded_if_refused(output):
+    with Output(out, counts.KIND, recorded, fingerprints) as output:
         return CountTables(output.finished or _count(inputs, output, settings, executor))
-
-
-@contextmanager
-def discarded_if_refused(output: Output) -> Iterator[None]:
-    """No rerun on the same input can succeed after a UserError, so the work is of no use."""
-    try:
-        yield
-    except UserError:
-        if not output.finished:
-            output.scratch.delete()
-            output.data.delete()
-            if all(name.startswith((MARKER, "work-")) for name in output.root.names()):
-                output.root.delete()
-        raise
 
 
 def with_order(settings: Settings, inputs: Sequence[Input]) -> Settings:
@@ -111,6 +96,8 @@ def _count(
         ids = capped_ids[ids if source.part_ids is None else ids[source.part_ids]]
         parts += renumber(source.parts(order, part_size), ids, scratch, f"ids-{index}")
 
+    streamed = sum(source.word_counts.sum() for source in sources if not source.order)
+    output.require_space(4 * order * streamed)  # for the scattered records alone
     bounds = _plan(parts, order, settings.shard_tokens, scratch, executor)
     is_weighted = any(source.order for source in sources)
     most = 3 * max(settings.shard_tokens, sum(part.size for part in parts) // MAX_SHARDS)

@@ -9,10 +9,10 @@ from typing import Any
 from nextword.errors import UserError
 from nextword.executor import Executor
 from nextword.ngram import layout
-from nextword.ngram.arpa import is_arpa
+from nextword.ngram.arpa import is_arpa, tokenizer_path
 from nextword.ngram.counts import CountTables
 from nextword.ngram.estimation import Estimation
-from nextword.ngram.inputs import Input, Location, open_inputs, stored_input
+from nextword.ngram.inputs import Input, Location, open_inputs, stored_input, without_files
 from nextword.ngram.model import NgramModel
 from nextword.ngram.settings import NgramSettings
 from nextword.ngram.smoothing import traits_of
@@ -21,7 +21,7 @@ from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import Manifest, Stored
 from nextword.storage.output import Output
 from nextword.text.tokenizers import TRAINED, Tokenizer, make_tokenizer
-from nextword_pipelines.count import count_inputs, discarded_if_refused, resolve_order, with_order
+from nextword_pipelines.count import count_inputs, resolve_order, with_order
 from nextword_pipelines.prepare import PrepareSettings
 from nextword_pipelines.prepare.job import planned
 from nextword_pipelines.runner import BeamExecutor
@@ -66,9 +66,11 @@ def build_arpa(
         raise UserError(f"{target} is a folder; give --out another name.")
     parent, _, name = target.uri.rpartition("/")
     work = Folder(f"{parent}/.{name}.model")  # a rerun finds its finished work here
+    sources = without_files(sources, {target.uri, tokenizer_path(target.uri)})
     model = build_ngram(sources, work, settings, text_settings, executor=executor)
     write_arpa(model, target.uri, workers=executor.workers)
     work.delete()
+    model.stored.root.delete()  # its copy, if `out` is in an object store
     return model.stored.manifest
 
 
@@ -99,7 +101,6 @@ def store_ngram(
         output = stack.enter_context(Output(out, layout.KIND, recorded, fingerprints))
         if output.finished:
             return output.finished
-        stack.enter_context(discarded_if_refused(output))
         facts = {}
         if texts:
             dataset = plan.write(output.scratch / "dataset").stored
@@ -146,6 +147,8 @@ def _estimate(
 ) -> Stored:
     order = resolve_order(settings.order, [(tables.stored.root.uri, tables.order)])
     settings = replace(settings, order=order)  # which checks `min_counts` against it
+    if max(settings.min_counts) == 1:  # 8 bytes for each n-gram, and more for its context
+        output.require_space(8 * sum(tables.stored.manifest.info["ngrams"][:order]))
     job, codec, unigrams = Estimation.begin(tables, settings, order, output.data, output.scratch)
     sizes, smoother = tables.shard_sizes if order > 1 else [], job.smoother
     shards = executor.map(

@@ -2,22 +2,26 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from nextword.errors import UserError
+from nextword.executor import usable_cores
 from nextword.ngram import counts
 from nextword.ngram.count_files import NOTES_KEY, as_lines, join, notes_path
 from nextword.ngram.counting import shared_contexts
 from nextword.ngram.counts import Counts, CountTables
-from nextword.ngram.layout import damaged
 from nextword.ngram.sharding import Records
 from nextword.ngram.tree import ngram_records
+from nextword.ordered import map_in_order
 from nextword.progress import Progress
-from nextword.storage.folder import Folder, PathLike, to_arrow
+from nextword.storage.folder import Folder, PathLike, damaged, to_arrow
+from nextword.storage.large_file import compressor, create_file
+
+T = TypeVar("T")
 
 SCHEMA = pa.schema({"ngram": pa.large_string(), "order": pa.uint8(), "count": pa.int64()})
 
@@ -33,33 +37,40 @@ def write_counts(tables: CountTables | PathLike, out: PathLike) -> None:
         "vocabulary_limit": info.get("vocabulary_limit"),
     }
     target = Folder.at(out)
-    if target.exists() and not target.info().is_file:
-        raise UserError(f"{target} is a folder; give the name of a file.")
     if os.fspath(out).lower().endswith(".parquet"):
         schema = SCHEMA.with_metadata({NOTES_KEY: json.dumps(notes)})
         options = {"use_dictionary": ["order", "count"], "write_statistics": ["order", "count"]}
-        with target.create("") as stream, parquet.ParquetWriter(stream, schema, **options) as file:
-            for batch in _batches(tables):
+        with (
+            create_file(target) as stream,
+            parquet.ParquetWriter(stream, schema, **options) as file,
+        ):
+            for batch in _spelled(tables, lambda batch: batch):
                 file.write_batch(batch)
         return
-    with target.create("") as stream:
-        for batch in _batches(tables):
-            stream.write(as_lines(batch["ngram"], batch["count"]))
+    with create_file(target) as stream:
+        compress = compressor(target)
+        for text in _spelled(tables, lambda rows: compress(as_lines(rows["ngram"], rows["count"]))):
+            stream.write(text)
     Folder.at(notes_path(target.uri)).write_bytes("", json.dumps(notes).encode())
 
 
-def _batches(tables: CountTables) -> Iterator[pa.RecordBatch]:
+def _spelled(tables: CountTables, finish: Callable[[pa.RecordBatch], T]) -> Iterator[T]:
     words = tables.codec.vocabulary.words
+
+    def spell(ngrams: tuple[Records, Counts]) -> tuple[int, T]:
+        records, totals = ngrams
+        if records.min() < 0 or records.max() >= len(words):
+            raise damaged(tables.data)
+        spelled = join([words.take(to_arrow(ids)) for ids in records[::-1]], " ")
+        orders = np.full(len(totals), len(records), np.uint8)
+        columns = [spelled, to_arrow(orders), to_arrow(totals)]
+        return len(totals), finish(pa.record_batch(columns, schema=SCHEMA))
+
+    pieces = (piece for piece in _ngrams(tables) if len(piece[1]))
     with Progress("write", sum(tables.stored.manifest.info["ngrams"]), "n-grams") as progress:
-        for records, totals in _ngrams(tables):
-            if records.min(initial=0) < 0 or records.max(initial=0) >= len(words):
-                raise damaged(tables.data)
-            spelled = join([words.take(to_arrow(ids)) for ids in records[::-1]], " ")
-            orders = np.full(len(totals), len(records), np.uint8)
-            columns = [spelled, to_arrow(orders), to_arrow(totals.astype(np.int64))]
-            if len(totals):
-                yield pa.record_batch(columns, schema=SCHEMA)
-            progress.advance(len(totals))
+        for size, finished in map_in_order(spell, pieces, usable_cores()):
+            yield finished
+            progress.advance(size)
 
 
 def _ngrams(tables: CountTables) -> Iterator[tuple[Records, Counts]]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from nextword.ngram import counts
 from nextword.ngram.counts import SMALL_COUNTS, Context, CountLevel, Counts, Sums
 from nextword.ngram.layout import Bounds, bound
-from nextword.ngram.sharding import Records, read_scattered, write_scattered
+from nextword.ngram.sharding import Records, keep_freed_memory, read_scattered, write_scattered
 from nextword.storage.folder import FileEntry, Folder
 
 
@@ -46,6 +46,7 @@ class CountJob:
     scratch: Folder
 
     def scatter(self, task: tuple[int, Part]) -> list[int]:
+        keep_freed_memory()
         index, part = task
         records, weights = part.records()
         if weights is None and self.is_weighted:
@@ -53,6 +54,7 @@ class CountJob:
         return write_scattered(self.scratch, f"records/{index}", self.bounds, records, weights)
 
     def count(self, shard: int) -> Tally:
+        keep_freed_memory()
         names = [f"records/{index}" for index in range(self.parts)]
         dtype = np.int64 if self.is_weighted else None
         pieces = read_scattered(self.scratch, names, len(self.bounds), shard, self.order, dtype)

@@ -10,19 +10,22 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-from nextword.ngram.layout import NO_WORD, Bounds, Index, bound, damaged, shard_name, spans
+from nextword.ngram.layout import NO_WORD, Bounds, Index, bound, shard_name, spans
 from nextword.ngram.sharding import Records
 from nextword.ngram.tree import first_children, grow, ngram_records
-from nextword.storage.folder import FileEntry, Folder, PathLike
+from nextword.storage.folder import FileEntry, Folder, PathLike, damaged
 from nextword.storage.manifest import MANIFEST, Stored, open_stored
 from nextword.text.codec import Codec
+from nextword.text.octets import kernel
+from nextword.text.word_table import frozen
 
 KIND = "counts"
 BOUNDS_FILE = "bounds.arrow"
 SMALL_COUNTS = 8  # counts of counts are kept from 1 to this
+
+_ESCAPE = 255
 
 Counts = NDArray[np.int64]
 Context = tuple[int, ...]  # newest word first
@@ -60,6 +63,7 @@ class CountTables:
         try:
             self.shard_sizes = [int(size) for size in info["shard_sizes"]]  # in records
             self.order, self.shards = len(info["ngrams"]), len(self.shard_sizes)
+            np.array(info["ngrams"], np.int64).reshape(self.order)
             for name in ("counts_of_counts", "counts_of_adjusted_counts"):
                 np.array(info[name], np.int64).reshape(self.order, SMALL_COUNTS)
             self.bounds: Bounds = self.data.read_arrays(BOUNDS_FILE)["bounds"].reshape(
@@ -126,7 +130,7 @@ def extensions(levels: Sequence[CountLevel], depth: int) -> Index:
     """For each n-gram of a depth, how many of the shard's n-grams are it with one older word."""
     found = np.zeros(len(levels[depth].successors), np.uint32)
     if depth + 1 < len(levels):
-        _tally(levels[depth + 1].suffixes, found)
+        _tally(frozen(levels[depth + 1].suffixes), found)
     return found
 
 
@@ -137,43 +141,63 @@ def split_nodes(bounds: Bounds, shard: int, depth: int) -> dict[Context, int]:
 
 
 def write_count_shard(data: Folder, shard: int, levels: Sequence[CountLevel]) -> FileEntry:
-    """Counts take the narrowest type that holds them; the deepest level has no `first_child`."""
-    arrays = {}
+    """Runs are stored by length. A successor is its suffix's, so only the root's are kept."""
+    arrays = {"successors": levels[0].successors}
     for depth, level in enumerate(levels):
-        arrays |= {f"{name}{depth}": array for name, array in vars(level).items()}
-        is_signed = level.counts.min(initial=0) < 0  # a share of counts that were cut off
-        narrowest = np.int64 if is_signed else np.min_scalar_type(level.counts.max(initial=0))
-        arrays[f"counts{depth}"] = level.counts.astype(narrowest)
-    del arrays[f"first_child{len(levels) - 1}"]
+        arrays |= {f"words{depth}": level.words, f"suffixes{depth}": level.suffixes}
+        arrays |= _as_bytes(f"counts{depth}", level.counts)
+        arrays |= _as_bytes(f"ngrams{depth}", np.diff(level.first_successor))
+        if depth + 1 < len(levels):
+            arrays |= _as_bytes(f"children{depth}", np.diff(level.first_child))
     return data.write_arrays(shard_name(shard), arrays)
 
 
 def read_count_shard(data: Folder, shard: int, order: int) -> list[CountLevel]:
-    """The first `order` levels as read-only views, checked so that kernels can trust the rows."""
+    """The first `order` levels, checked so that kernels can trust their rows."""
     arrays, levels = data.read_arrays(shard_name(shard)), list[CountLevel]()
-    for depth in range(order):
-        try:
-            is_deepest = depth == order - 1
-            if is_deepest:
-                arrays[f"first_child{depth}"] = np.zeros(
-                    len(arrays[f"words{depth}"]) + 1, np.uint32
-                )
-            level = CountLevel(*(arrays[f"{field.name}{depth}"] for field in fields(CountLevel)))
-            children = 0 if is_deepest else len(arrays[f"words{depth + 1}"])
-        except KeyError:
-            raise damaged(data / shard_name(shard)) from None
-        size, shorter = len(level.successors), len(levels[-1].successors) if depth else 1
-        if not (
-            len(level.first_child) == len(level.first_successor) == len(level.words) + 1
-            and len(level.counts) == len(level.suffixes) == size
-            and level.suffixes.dtype == level.first_successor.dtype == np.uint32
-            and spans(level.first_child, children)
-            and spans(level.first_successor, size)
-            and (not size or level.suffixes.max() < shorter)
-        ):
-            raise damaged(data / shard_name(shard))
-        levels.append(level)
+    try:
+        for depth in range(order):
+            words, suffixes = arrays[f"words{depth}"], arrays[f"suffixes{depth}"]
+            successors = levels[-1].successors.take(suffixes) if depth else arrays["successors"]
+            totals = _from_bytes(arrays, f"counts{depth}", np.int64)
+            first_successor = _firsts(arrays, f"ngrams{depth}", len(successors))
+            first_child = np.zeros(len(words) + 1, np.uint32)
+            if depth + 1 < order:
+                first_child = _firsts(arrays, f"children{depth}", len(arrays[f"words{depth + 1}"]))
+            if not (
+                len(first_child) == len(first_successor) == len(words) + 1
+                and len(totals) == len(successors)
+                and words.dtype == suffixes.dtype == successors.dtype == np.uint32
+            ):
+                raise ValueError
+            levels.append(
+                CountLevel(words, first_child, first_successor, successors, suffixes, totals)
+            )
+    except (LookupError, TypeError, ValueError):
+        raise damaged(data / shard_name(shard)) from None
     return levels
+
+
+def _as_bytes(name: str, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    """Nearly all values fit a byte. The others are marked there, and listed apart, in order."""
+    small = values.astype(np.uint8)
+    large = np.flatnonzero((values >= _ESCAPE) | (values < 0))
+    small[large] = _ESCAPE
+    return {name: small, f"{name}_large": values[large].astype(np.int64)}
+
+
+def _from_bytes(arrays: dict[str, NDArray[Any]], name: str, dtype: type) -> NDArray[Any]:
+    values: NDArray[Any] = arrays[name].astype(dtype)
+    values[np.flatnonzero(arrays[name] == _ESCAPE)] = arrays[f"{name}_large"]
+    return values
+
+
+def _firsts(arrays: dict[str, NDArray[Any]], name: str, total: int) -> Index:
+    firsts = np.zeros(len(arrays[name]) + 1, np.uint32)
+    np.cumsum(_from_bytes(arrays, name, np.uint32), dtype=np.uint32, out=firsts[1:])
+    if not spans(firsts, total):
+        raise ValueError
+    return firsts
 
 
 def sums_name(context: Context) -> str:
@@ -190,7 +214,7 @@ def read_sums(data: Folder, context: Context) -> Sums:
     return Sums(**arrays)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _tally(rows: Index, found: Index) -> None:
     for row in rows:
         found[row] += 1

@@ -11,8 +11,9 @@ from nextword.ngram import counts, layout
 from nextword.ngram.counts import Context, CountLevel, CountTables, Sums
 from nextword.ngram.layout import NO_WORD, Bounds, Index, Level, Values, WrittenShard, bound
 from nextword.ngram.settings import NgramSettings
+from nextword.ngram.sharding import keep_freed_memory
 from nextword.ngram.smoothing import Mask, Probabilities, Smoother
-from nextword.storage.folder import Folder
+from nextword.storage.folder import Folder, damaged
 from nextword.text.codec import Codec
 
 _ROOT_FILE = "root.arrow"  # in scratch: by the tables' ids, the probability and the model's id
@@ -73,6 +74,7 @@ class Estimation:
 
     def finish_shard(self, shard: int) -> WrittenShard:
         """The task that writes one shard of the model. Safe to run again."""
+        keep_freed_memory()
         root = self.scratch.read_arrays(_ROOT_FILE)
         try:
             levels, listed = self._estimate_shard(shard, root["probabilities"])
@@ -84,10 +86,10 @@ class Estimation:
                     for level in levels
                 ]
         except LookupError:
-            raise layout.damaged(self.tables / layout.shard_name(shard)) from None
+            raise damaged(self.tables / layout.shard_name(shard)) from None
         newest = levels[0].words
         if (newest[1:] <= newest[:-1]).any() or newest.max(initial=0) > self.smoother.words:
-            raise layout.damaged(self.tables / layout.shard_name(shard))
+            raise damaged(self.tables / layout.shard_name(shard))
         return layout.write_shard(self.data, self.bounds, shard, levels)
 
     def _estimate_shard(

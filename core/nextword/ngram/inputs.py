@@ -42,12 +42,13 @@ def open_inputs(
     `tokenizer` gives that of a count file that does not name its own.
     """
     inputs, texts = list[Input](), list[PathLike]()
-    is_one = isinstance(locations, str | os.PathLike | Dataset | CountTables)
-    for location in [locations] if is_one else locations:  # type: ignore[union-attr]
+    for location in _as_list(locations):
         if isinstance(location, Dataset | CountTables):
             inputs.append(stored_input(location.stored))
         elif _is_stored(Folder.at(location)):
-            inputs.append(stored_input(open_stored(location, dataset.KIND, counts.KIND)))
+            stored = open_stored(location, dataset.KIND, counts.KIND)
+            stored.check(checksums=stored.root.is_local)  # a changed count would pass unnoticed
+            inputs.append(stored_input(stored))
         elif not reading.format and (files := _count_files(location, reading.encoding)):
             inputs += [_file_input(uri, reading.encoding, tokenizer()) for uri in files]
         else:
@@ -57,6 +58,18 @@ def open_inputs(
     return inputs, texts
 
 
+def without_files(locations: Location | Sequence[Location], uris: set[str]) -> list[Location]:
+    """The same input less these files, which a job writes and a folder or glob may take in."""
+    kept: list[Location] = []
+    for location in _as_list(locations):
+        is_files = not (
+            isinstance(location, Dataset | CountTables) or _is_stored(Folder.at(location))
+        )
+        found = [file.uri for file in find_files(location)] if is_files else []  # type: ignore[arg-type]
+        kept += [uri for uri in found if uri not in uris] if uris & set(found) else [location]
+    return kept
+
+
 def stored_input(stored: Stored) -> Input:
     name, fingerprint = stored.root.uri, stored.content_fingerprint
     if stored.manifest.kind == dataset.KIND:
@@ -64,6 +77,12 @@ def stored_input(stored: Stored) -> Input:
         return Input(name, fingerprint, text.codec.tokenizer, lambda _: stream_source(text))
     tables = CountTables(stored)
     return Input(name, fingerprint, tables.codec.tokenizer, lambda _: table_source(tables), tables)
+
+
+def _as_list(locations: Location | Sequence[Location]) -> Sequence[Location]:
+    if isinstance(locations, str | os.PathLike | Dataset | CountTables):
+        return [locations]
+    return locations
 
 
 def _is_stored(place: Folder) -> bool:

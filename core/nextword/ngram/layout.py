@@ -25,8 +25,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from nextword.errors import UserError
-from nextword.storage.folder import FileEntry, Folder
+from nextword.storage.folder import FileEntry, Folder, damaged
 from nextword.storage.manifest import Stored
 from nextword.storage.output import Output
 
@@ -143,10 +142,6 @@ def read_shard(data: Folder, shard: int) -> list[Level]:
 def spans(firsts: Index, total: int) -> bool:
     """Whether `firsts` cuts exactly `total` rows into consecutive runs."""
     return bool(firsts[0] == 0 and firsts[-1] == total and (firsts[:-1] <= firsts[1:]).all())
-
-
-def damaged(path: Folder) -> UserError:
-    return UserError(f"{path} is damaged; restore it from a copy, or build it again.")
 
 
 def _with_edges(

@@ -13,6 +13,7 @@ from nextword.ngram.walk import NODE_BYTES, NODES, ORDER, ROW_BYTES, field, pref
 from nextword.text.octets import helper, kernel
 
 LANES = 192
+_FEW_LANES = 48  # too few to hide a miss, so they also ask for rows that they may not need
 
 # Rows of the scratch table, which has a column per lane. After them come, for each depth, the
 # word there, the level and the node.
@@ -28,11 +29,21 @@ def _scratch(tree: int, queries: int) -> Scratch:
 
 
 @helper
+def _ask(address: int, size: int, stride: int, looks_ahead: bool) -> None:
+    """Fetch the row that a search reads next, and perhaps all that the two steps after it may."""
+    prefetch(address + (size >> 1) * stride)
+    if looks_ahead:
+        for eighths in (1, 2, 3, 5, 6, 7):
+            prefetch(address + (size * eighths >> 3) * stride)
+
+
+@helper
 def _begin_search(
     lanes: Scratch, lane: int, address: int, size: int, key: int, stride: int
 ) -> None:
+    size = walk.worth_searching(size, key)  # none, for NO_WORD
     lanes[_ADDRESS, lane], lanes[_SIZE, lane], lanes[_KEY, lane] = address, size, key
-    prefetch(address + (size >> 1) * stride)
+    _ask(address, size, stride, lanes.shape[1] <= _FEW_LANES)
 
 
 @helper
@@ -50,7 +61,7 @@ def _search(lanes: Scratch, live: int, stride: int) -> None:
             address, size = walk.halve(
                 lanes[_ADDRESS, lane], lanes[_SIZE, lane], stride, lanes[_KEY, lane]
             )
-            prefetch(address + (size >> 1) * stride)
+            _ask(address, size, stride, lanes.shape[1] <= _FEW_LANES)
             lanes[_ADDRESS, lane], lanes[_SIZE, lane] = address, size
             lanes[_SEARCHING, np.uint64(unfinished)] = lane
             unfinished += size > 1
@@ -83,7 +94,10 @@ def _descend(tree: int, lanes: Scratch, count: int) -> None:
                 lanes[words - 2, lane], lanes[words - 1, lane], older
             )
             lanes[words + 1, lane] = level
-            _begin_search(lanes, lane, address, size * (older != NO_WORD), older, NODE_BYTES)
+            if lanes.shape[1] <= _FEW_LANES:
+                rows, listed = walk.successors(lanes[words - 2, lane], lanes[words - 1, lane])
+                _ask(rows, walk.worth_searching(listed, lanes[_PATH, lane]), ROW_BYTES, True)
+            _begin_search(lanes, lane, address, size, older, NODE_BYTES)
         _search(lanes, live, NODE_BYTES)
         found = 0
         for at in range(live):

@@ -13,11 +13,10 @@ from nextword.ngram.layout import (
     Traits,
     Values,
     bound,
-    damaged,
     shard_name,
 )
 from nextword.ngram.sharding import Records
-from nextword.storage.folder import Folder
+from nextword.storage.folder import Folder, damaged
 
 
 class MappedTree:

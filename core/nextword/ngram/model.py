@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from nextword.model import Ids, LanguageModel, Logprobs, State
 from nextword.ngram import following, lockstep
-from nextword.ngram.layout import ROOT_FILE, Level, Traits, damaged, read_shard
+from nextword.ngram.layout import ROOT_FILE, Level, Traits, read_shard
 from nextword.ngram.mapped import MappedTree
 from nextword.ngram.settings import MAX_ORDER
 from nextword.ngram.sharding import MAX_SHARDS
+from nextword.storage.folder import damaged
 from nextword.storage.manifest import MANIFEST, Stored
 from nextword.text.codec import Codec
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import DTypeLike, NDArray
 
-from nextword.ngram.layout import NO_WORD, Bounds
+from nextword.ngram.layout import NO_WORD, Bounds, Index
 from nextword.storage.folder import Folder
+from nextword.text.octets import kernel
 
 Records = NDArray[np.int32]
 Rows = NDArray[np.int64]
@@ -20,6 +20,14 @@ Rows = NDArray[np.int64]
 MAX_SHARDS = 1024
 SAMPLES_PER_SHARD = 128
 _SLACK = 0.4  # how far a cut may stray from its even place, in shards, to fall between whole words
+
+
+def keep_freed_memory() -> None:
+    """Make glibc reuse a task's arrays, where it would unmap each and fault the next one in.
+
+    It keeps blocks as large as the largest, up to 32 MiB, that has been freed.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def plan_bounds(contexts: Records, shards: int) -> Bounds:
@@ -47,11 +55,11 @@ def plan_bounds(contexts: Records, shards: int) -> Bounds:
     return np.array(bounds, np.int32)
 
 
-def partition(bounds: Bounds, contexts: Records) -> tuple[Rows, Rows]:
-    """The columns of `contexts` in order of shard, and where each shard starts among them."""
-    owners = _owners(np.array(bounds), np.ascontiguousarray(contexts))
-    sizes = np.bincount(owners, minlength=len(bounds))
-    return np.argsort(owners, kind="stable"), np.concatenate([[0], np.cumsum(sizes)])
+def partition(bounds: Bounds, contexts: Records) -> tuple[Index, Rows]:
+    """The columns of `contexts`, stably in order of shard, and where each shard starts there."""
+    columns, starts = np.empty(contexts.shape[1], np.uint32), np.zeros(len(bounds) + 1, np.int64)
+    _sort_by_owner(_owners(bounds, contexts), starts, np.zeros(len(bounds), np.int64), columns)
+    return columns, starts
 
 
 def write_scattered(
@@ -61,14 +69,13 @@ def write_scattered(
 
     It holds the shards' starts, then each shard's (order, n) block, then the values in that order.
     """
-    owners = _owners(np.array(bounds), records[1:])
-    starts, blocks = np.zeros(len(bounds) + 1, np.int64), np.empty(records.size, np.int32)
-    _deal(records, owners, starts, blocks)
+    (columns, starts), blocks = partition(bounds, records[1:]), np.empty(records.size, np.int32)
+    _gather_blocks(records, columns, starts, blocks)
     with folder.create(name) as stream:
         stream.write(starts)
         stream.write(blocks)
         if values is not None:
-            stream.write(values[np.argsort(owners, kind="stable")])
+            stream.write(values[columns])
     return np.diff(starts).tolist()
 
 
@@ -98,45 +105,55 @@ def read_scattered(
         yield records.reshape(order, size), values
 
 
-@njit(nogil=True, cache=True)
 def _owners(bounds: Bounds, contexts: Records) -> NDArray[np.uint16]:
-    depth, size = contexts.shape
-    owners = np.zeros(size, np.uint16)
-    if depth == 0:
-        return owners
-    # By newest word + 1: the first shard whose bound has that word or a later one.
-    reach = np.empty(bounds[-1, 0] + 4, np.uint16)
-    shard = 0
-    for word in range(len(reach)):
-        while shard < len(bounds) and bounds[shard, 0] + 1 < word:
-            shard += 1
-        reach[word] = shard
-    for column in range(size):
-        word = min(contexts[0, column] + 1, len(reach) - 2)
-        low, high = np.int64(reach[word]), np.int64(reach[word + 1])
-        while low < high:  # among the bounds that share the newest word
+    owners = np.zeros(contexts.shape[1], np.uint16)
+    if len(contexts):
+        # By newest word + 1: how many bounds are not after it alone, and not after its extensions.
+        places = bounds[:, 0].astype(np.int64) + 1
+        reach = np.empty((places[-1] + 2, 2), np.uint16)
+        for side, firsts in enumerate([places + (bounds[:, 1:] != NO_WORD).any(axis=1), places]):
+            runs = np.diff(firsts, append=len(reach))
+            reach[:, side] = np.repeat(np.arange(1, len(bounds) + 1, dtype=np.uint16), runs)
+        _find_owners(np.array(bounds), reach, np.ascontiguousarray(contexts), owners)
+    return owners
+
+
+@kernel
+def _find_owners(
+    bounds: Bounds, reach: NDArray[np.uint16], contexts: Records, owners: NDArray[np.uint16]
+) -> None:
+    for column in range(len(owners)):
+        word = min(np.uint64(contexts[0, column] + 1), np.uint64(len(reach) - 1))
+        low, high = np.int64(reach[word, 0]), np.int64(reach[word, 1])
+        while low < high:  # among the bounds that split the newest word
             middle, ahead = (low + high) >> 1, 0
             for place in range(1, bounds.shape[1]):
-                ahead = bounds[middle, place] - (contexts[place, column] if place < depth else -1)
+                older = contexts[place, column] if place < len(contexts) else NO_WORD
+                ahead = bounds[middle, place] - older
                 if ahead:
                     break
             low, high = (low, middle) if ahead > 0 else (middle + 1, high)
         owners[column] = low - 1
-    return owners
 
 
-@njit(nogil=True, cache=True)
-def _deal(records: Records, owners: NDArray[np.uint16], starts: Rows, blocks: Records) -> None:
-    order, shards = len(records), len(starts) - 1
+@kernel
+def _sort_by_owner(owners: NDArray[np.uint16], starts: Rows, cursors: Rows, columns: Index) -> None:
     for owner in owners:
-        starts[owner + 1] += 1
-    for shard in range(shards):
-        starts[shard + 1] += starts[shard]
-    cursors = np.empty(shards, np.uint64)
-    for place in range(order):
-        for shard in range(shards):
-            cursors[shard] = order * starts[shard] + place * (starts[shard + 1] - starts[shard])
+        cursors[owner] += 1
+    for shard in range(len(cursors)):
+        starts[shard + 1] = starts[shard] + cursors[shard]
+        cursors[shard] = starts[shard]
+    for column in range(len(owners)):
+        columns[np.uint64(cursors[owners[column]])] = column
+        cursors[owners[column]] += 1
+
+
+@kernel
+def _gather_blocks(records: Records, columns: Index, starts: Rows, blocks: Records) -> None:
+    for place in range(len(records)):
         words = records[place]
-        for column in range(len(owners)):
-            blocks[cursors[owners[column]]] = words[column]
-            cursors[owners[column]] += np.uint64(1)
+        for shard in range(len(starts) - 1):
+            own = columns[starts[shard] : starts[shard + 1]]
+            row = blocks[len(records) * starts[shard] + place * len(own) :]
+            for at in range(len(own)):
+                row[at] = words[own[at]]

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from nextword.ngram.counts import Counts
 from nextword.ngram.layout import Index, Traits
 from nextword.ngram.settings import NgramSettings
+from nextword.text.octets import kernel
 
 Probabilities = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -104,12 +105,9 @@ class Smoother:
     ) -> tuple[Probabilities, Probabilities]:
         """`lower` is the probability of each n-gram's suffix, and is overwritten with its own."""
         method, weights = self.settings.smoothing, np.empty(len(firsts) - 1)
-        counts = counts.astype(np.int64)
-        counts.clip(0, out=counts)  # the kernels index by them
+        counts = np.maximum(counts, 0, dtype=np.int64)  # the kernels index by them
         if extensions is not None and self.uses_extensions(order):
             _adjust(counts, extensions.astype(np.uint32, copy=False))
-        firsts = firsts.view()
-        firsts.flags.writeable = False  # one compiled form serves mapped arrays and fresh ones
         level = (firsts, counts, is_kept, lower, weights)
         discounts = np.array([0.0, *self.discounts[order - 1]])
         if method in ("kneser-ney", "witten-bell"):
@@ -123,7 +121,7 @@ class Smoother:
         return lower, weights
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _adjust(counts: Counts, extensions: Index) -> None:
     """Count the distinct words before an n-gram, unless it has none, as one that starts `<s>`."""
     for row in range(len(counts)):

@@ -6,18 +6,18 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from nextword.errors import UserError
 from nextword.ngram import counts
 from nextword.ngram.counting import Part
 from nextword.ngram.counts import Counts, CountTables
-from nextword.ngram.layout import NO_WORD, Index, damaged, shard_name
+from nextword.ngram.layout import NO_WORD, Index, shard_name
 from nextword.ngram.sharding import Records
 from nextword.storage.dataset import Dataset, read_shard
-from nextword.storage.folder import Folder
+from nextword.storage.folder import Folder, damaged
 from nextword.text.codec import Codec
+from nextword.text.octets import kernel
 from nextword.text.spellings import Spellings
 from nextword.text.vocabulary import MARKERS, Vocabulary
 from nextword.text.word_table import WordTable
@@ -181,7 +181,7 @@ def renumber(parts: Sequence[Part], ids: Index, folder: Folder, name: str) -> Se
     return [Renumbered(part, folder, name) for part in parts]
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _windows(stream: NDArray[np.int32], bos: int, eos: int, records: Records) -> None:
     """A record for each token of `stream` but the first order - 1, cut at its sentence's start."""
     order, size = records.shape

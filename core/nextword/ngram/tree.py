@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from nextword.ngram.layout import NO_WORD, Index, Level, Values
 from nextword.ngram.sharding import Records
+from nextword.text.octets import kernel
 
 _KEY_BITS = 64
 
@@ -51,8 +52,8 @@ def grow(records: Records) -> Iterator[Growth]:
     place_bits = size.bit_length()
     keys = np.empty(size, np.uint64)
     # By position in the sorted order: the record, its node and its n-gram.
-    now, then = np.zeros((3, size), np.uint32), np.empty((3, size), np.uint32)
-    now[0] = np.arange(size, dtype=np.uint32)
+    now, then = np.empty((2, 3, size), np.uint32)
+    now[0], now[1:] = np.arange(size, dtype=np.uint32), 0
     parents, successors = 1, np.empty(0, np.uint32)
     for depth in range(order):
         word_bits = int(records[depth].max(initial=0)).bit_length() if depth else 32
@@ -138,7 +139,7 @@ def ngram_records(levels: Sequence[Branches], depth: int, rows: Any = slice(None
     return np.concatenate([level.successors[None, rows].view(np.int32), contexts])
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _pack(
     older: Records,
     now: Index,
@@ -164,7 +165,7 @@ def _pack(
     return np.int64(count)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _scan(
     keys: NDArray[np.uint64],
     now: Index,

@@ -55,6 +55,18 @@ def prefetch(_: Any, address: Any) -> Any:
     return types.void(types.int64), emit
 
 
+@intrinsic
+def choose(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """A conditional move, which the compiler may not turn into a branch that is often missed."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        chosen = builder.select(*arguments)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.int64(types.boolean, types.int64, types.int64), emit
+
+
 @helper
 def field(table: int, index: int) -> int:
     return _integer_at(table + 8 * index)
@@ -77,7 +89,7 @@ def newest(tree: int, word: int) -> tuple[int, int]:
     shard, size = 0, field(tree, SHARDS)
     while size > 1:
         half = size >> 1
-        shard += half & ((field(tree, HEADS + shard + half) - word - 1) >> 63)
+        shard = choose(field(tree, HEADS + shard + half) <= word, shard + half, shard)
         size -= half
     level = field(tree, LEVELS) + shard * field(tree, ORDER) * LEVEL_BYTES
     node = word - word_at(field(level, NODES))
@@ -125,16 +137,23 @@ def row_logprob(row: int) -> float:
 
 
 @helper
+def worth_searching(size: int, word: int) -> int:
+    """Rows rise by id, so word i is among the first i + 1; and frequent words have low ids."""
+    return choose(word < size, word + 1, size)
+
+
+@helper
 def halve(address: int, size: int, stride: int, word: int) -> tuple[int, int]:
     """One step, without a branch, of a search for the last row that is not after `word`."""
     half = size >> 1
-    jump = half * stride
-    return address + (jump & ((word_at(address + jump) - word - 1) >> 63)), size - half
+    middle = address + half * stride
+    return choose(word_at(middle) <= word, middle, address), size - half
 
 
 @helper
 def search(address: int, size: int, stride: int, word: int) -> int:
     """The address of the row of `word`, or 0."""
+    size = worth_searching(size, word)
     while size > 1:
         quarter = (size >> 2) * stride  # fetch both rows that the next step may read
         prefetch(address + quarter)

@@ -1,0 +1,141 @@
+import gzip
+import random
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from pyarrow import parquet
+
+from nextword import UserError
+from nextword.ngram.count_export import write_counts
+from nextword.ngram.count_files import is_count_file
+from nextword.ngram.tree import ngram_records
+from ngram_oracle import Oracle, count_ngrams, random_lines
+from ngram_support import assert_agrees, make_counts, make_dataset, make_model, write_lines
+
+LINES = random_lines(3)
+COUNTS = count_ngrams(LINES, 3)
+TEXT = LINES[:20] + random_lines(4, 20, 45)
+
+
+def count_lines(counts, separator="\t"):
+    return [f"{' '.join(gram)}{separator}{count}" for gram, count in counts.items()]
+
+
+def test_exports_list_each_ngram_once_with_its_count():
+    tables = make_counts(make_dataset(LINES, "data"), "counts", order=3, shard_tokens=40)
+    write_counts(tables, "out.txt")
+    write_counts("counts", "out.parquet")
+    expected = COUNTS | {("<s>",): len(LINES)}
+    rows = [tuple(row.values()) for row in parquet.read_table("out.parquet").to_pylist()]
+
+    assert sorted(Path("out.txt").read_text().splitlines()) == sorted(count_lines(expected))
+    assert sorted(rows) == sorted((" ".join(gram), len(gram), n) for gram, n in expected.items())
+
+
+@pytest.mark.parametrize("name", ["out.txt", "out.txt.gz", "out.parquet"])
+def test_an_export_gives_the_same_model_with_its_tokenizer(name):
+    lines = [f"{line.upper()}, 你好." for line in LINES]
+    dataset = make_dataset(lines, "data", tokenizer="word", lowercase=True)
+    tables = make_counts(dataset, "counts", order=20)  # longer than any sentence
+    write_counts(tables, name)
+
+    assert Path(name).read_bytes().startswith(b"\x1f\x8b") == name.endswith(".gz")
+    direct, again = make_model(tables, "direct"), make_model(name, "again")
+    assert again.stored.content_fingerprint == direct.stored.content_fingerprint
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\t", " ").encode(),
+        lambda text: text.replace("\n", " \r\n\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: gzip.compress(text.rstrip().encode()),
+    ],
+)
+def test_count_text_is_read_however_it_was_saved_and_repeats_add_up(save):
+    rows = count_lines(count_ngrams(LINES[:100], 3)) + count_lines(count_ngrams(LINES[100:], 3))
+    random.Random(0).shuffle(rows)
+    Path("table").write_bytes(save("\n".join([*rows, "<s>\t300", ""])))
+
+    assert_agrees(make_model("table", shard_tokens=300), Oracle(COUNTS, 3), TEXT)
+    assert_agrees(make_model("table", order=2), Oracle(COUNTS, 2), TEXT)
+
+
+def test_counts_beyond_32_bits_stay_exact():
+    huge = {gram: count * 10**10 + 1 for gram, count in count_ngrams(["a b", "a"], 2).items()}
+    write_counts(make_counts(write_lines("in.txt", count_lines(huge)), "counts"), "out.txt")
+
+    assert set(count_lines(huge)) <= set(Path("out.txt").read_text().splitlines())
+
+
+@pytest.mark.parametrize("method", ["kneser-ney", "katz", "add-delta"])
+def test_counts_that_were_cut_off_are_taken_as_they_stand(method):
+    cut = {gram: count for gram, count in COUNTS.items() if count >= len(gram)}
+    model = make_model(write_lines("cut.txt", count_lines(cut)), smoothing=method, shard_tokens=30)
+
+    assert_agrees(model, Oracle(cut, 3, method), TEXT)
+    with pytest.raises(UserError, match="cut off already"):
+        make_model("cut.txt", min_counts=(1, 2))
+
+
+def test_a_file_of_one_order_gives_a_model_closed_under_prefix_and_suffix():
+    model = make_model(write_lines("top.txt", ["a b c\t3", "b d a\t1"]))
+    bigrams = ngram_records(model.levels(0), 1)[::-1].T
+
+    assert {"".join(model.vocabulary[word] for word in row) for row in bigrams} == {
+        "ab",
+        "bc",
+        "bd",
+        "da",
+    }
+    assert model.distribution("a b").sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("lines", "is_counts"),
+    [
+        (["a 2", "b 1", "a b 1"], True),
+        (["a b\t2", "c d\t1"], True),
+        (["<s> a 2", "b c </s> 1"], True),
+        (["chapter 1", "chapter 2", "see page 4"], False),
+        (["a fine film\t1", "dull\t0", "not worth the time\t0"], False),
+        (["<s> we met in 1999 </s>"], False),
+    ],
+)
+def test_counts_are_told_from_sentences_that_end_in_numbers(lines, is_counts):
+    assert is_count_file(write_lines("file.txt", lines), "utf-8") == is_counts
+
+
+@pytest.mark.parametrize(
+    "bad", ["a b", "7", "a -1", "a 1.5", "a <s> 1", "</s> a 1", "a " * 33 + "1", "a " + "9" * 16]
+)
+def test_a_bad_line_is_named_and_nothing_is_left(bad):
+    write_lines("in.txt", ["<s> a\t1", "", "a </s>\t1", bad, "a\t1"])
+
+    with pytest.raises(UserError, match=r"in\.txt, line 4,"):
+        make_model("in.txt")
+    assert not Path("model").exists()
+
+
+def test_a_parquet_row_without_a_count_is_named():
+    parquet.write_table(pa.table({"ngram": ["a", "a 5"], "count": [1, None]}), "in.parquet")
+
+    with pytest.raises(UserError, match="row 2,"):
+        make_model("in.parquet")
+
+
+def test_mangled_count_text_gives_a_distribution_or_a_message():
+    rng, built = random.Random(0), 0
+    for _ in range(60):
+        content = bytearray("\n".join(count_lines(count_ngrams(LINES[:4], 3))).encode())
+        for _ in range(rng.choice([1, 3])):
+            content[rng.randrange(len(content))] = rng.choice(b"\0\t\n\r 09w<>/\xff")
+        Path("in.counts").write_bytes(content)
+        with suppress(UserError):
+            model = make_model("in.counts", shard_tokens=20)
+            built += 1
+            assert model.distribution("w0").sum() == pytest.approx(1, abs=1e-5)
+    assert built > 10
