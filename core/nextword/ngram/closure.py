@@ -39,6 +39,7 @@ class _Draft:
     data: Folder
     scratch: Folder
     order: int
+    words: int
     bounds: Bounds
 
     @cached_property
@@ -46,7 +47,7 @@ class _Draft:
         return MappedTree(self.data, self.order, len(self.bounds), Traits())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Draft, (self.data, self.scratch, self.order, self.bounds)
+        return _Draft, (self.data, self.scratch, self.order, self.words, self.bounds)
 
 
 def close(
@@ -56,7 +57,7 @@ def close(
     if not shards:
         return shards
     write_root(output.data, unigrams, bounds)
-    draft = _Draft(output.data, output.scratch, len(shards[0]["ngrams"]) + 1, bounds)
+    draft = _Draft(output.data, output.scratch, len(shards[0]["ngrams"]) + 1, len(unigrams), bounds)
     task = partial(_scatter_gaps, draft)
     found = executor.map("find gaps", task, range(len(bounds)), output.scratch, unit="shards")
     if not (names := [name for name in found if name]):
@@ -68,7 +69,7 @@ def _scatter_gaps(draft: _Draft, shard: int) -> str | None:
     levels, gaps = read_shard(draft.data, shard), list[join.Valued]()
     lacking = np.empty((draft.order, 0), np.int32)
     for order in range(draft.order - 1, 1, -1):
-        doubtful = np.hstack([_doubtful(levels, order), lacking[1:], lacking[:-1]])
+        doubtful = np.hstack([_doubtful(levels, order, draft.words), lacking[1:], lacking[:-1]])
         lacking = _distinct(doubtful)
         if lacking.size:
             logprobs, matched = draft.tree.score_records(lacking)
@@ -81,13 +82,13 @@ def _scatter_gaps(draft: _Draft, shard: int) -> str | None:
     return f"gaps-{shard}"
 
 
-def _doubtful(levels: Sequence[Level], order: int) -> Records:
+def _doubtful(levels: Sequence[Level], order: int, vocabulary: int) -> Records:
     """Prefixes and suffixes, of this order, that the shard alone does not show to be listed."""
     shorter, level = levels[order - 2 : order]
     nodes = np.flatnonzero((level.backoffs == 0) & (np.diff(level.first_successor) > 0))
     rows = _without_suffix(
         *(shorter.first_child, shorter.first_successor, shorter.successors),
-        *(level.first_successor, level.successors),
+        *(level.first_successor, level.successors, vocabulary),
     )
     parts = [np.empty((order, 0), np.int32)]
     parts += [context_records(levels, order, nodes)] if len(nodes) else []
@@ -113,18 +114,20 @@ def _filled(draft: _Draft, names: Sequence[str], shard: int) -> list[Level]:
 
 @njit(nogil=True, cache=True)
 def _without_suffix(
-    first_child: Index, first_shorter: Index, shorter: Index, first_row: Index, words: Index
+    first_child: Index,
+    first_shorter: Index,
+    shorter: Index,
+    first_row: Index,
+    words: Index,
+    vocabulary: int,
 ) -> NDArray[np.int64]:
     """The rows whose word is not a successor of their node's parent too."""
     rows, count = np.empty(len(words), np.int64), 0
+    listed_by = np.zeros(vocabulary, np.uint32)  # the last parent to list each word, from 1
     for parent in range(len(first_child) - 1):
-        start, length = np.uint64(first_shorter[parent]), np.uint64(first_shorter[parent + 1])
-        length -= start
+        for row in range(first_shorter[parent], first_shorter[parent + 1]):
+            listed_by[shorter[row]] = parent + 1
         for row in range(first_row[first_child[parent]], first_row[first_child[parent + 1]]):
-            word, at, size = words[row], start, length
-            while size > 1:
-                half = size >> np.uint64(1)
-                at, size = at + half * np.uint64(shorter[at + half] <= word), size - half
             rows[count] = row
-            count += size == 0 or shorter[at] != word
+            count += listed_by[words[row]] != parent + 1
     return rows[:count]

@@ -29,7 +29,8 @@ from nextword.storage.output import Output
 from nextword.text.octets import helper
 
 SHARD_RECORDS = 1 << 19  # few enough to be sorted within a core's cache
-_SHARDS_PER_SCATTER = 6  # the records that one task deals out, in shards
+_SCATTERS = 256  # tasks that deal out the records: every shard reads from each of them
+_SCATTER_SHARDS = (2, 8)  # the least and the most records for one of those tasks, in shards
 _INHERITED = ("dataset", "bos_logprob", "tokenizer_is_assumed")
 
 Valued = tuple[Records, Values]  # as `levels_from_records` takes them
@@ -189,11 +190,12 @@ def _write_shard(
 
 
 def _batches(spilled: Sequence[Spilled]) -> Iterator[list[tuple[str, int]]]:
-    batch, records = [], 0
+    share = sum(file.records for file in spilled) / _SCATTERS / SHARD_RECORDS
+    batch, records, full = [], 0, np.clip(share, *_SCATTER_SHARDS) * SHARD_RECORDS
     for file in spilled:
         batch.append((file.name, file.ngrams))
         records += file.records
-        if records >= _SHARDS_PER_SCATTER * SHARD_RECORDS or file is spilled[-1]:
+        if records >= full or file is spilled[-1]:
             yield batch
             batch, records = [], 0
 
@@ -202,6 +204,8 @@ def _scatter(
     scratch: Folder, bounds: Bounds, order: int, task: tuple[int, list[tuple[str, int]]]
 ) -> str:
     parts, name = list[Valued](), f"scattered-{task[0]}"
+    if scratch.exists(name):  # an earlier try finished, and may have deleted the input
+        return name
     for file, ngrams in task[1]:
         rows = np.frombuffer((scratch / "spilled").read_buffer(file), np.int32).reshape(-1, ngrams)
         records, (logprobs, backoffs) = rows[:-2], rows[-2:].view(np.float32)
@@ -210,6 +214,8 @@ def _scatter(
         if len(records) < order:
             parts.append(backoff_records(records, backoffs))
     write_scattered(scratch, name, bounds, *stacked(parts, order))
+    for file, _ in task[1]:  # now, so that the next task's output can reuse the memory
+        scratch.delete(f"spilled/{file}")
     return name
 
 

@@ -21,7 +21,16 @@ from nextword.text.octets import (
     packed,
     peek,
 )
-from nextword.text.word_table import Table, find_word
+from nextword.text.word_table import (
+    _HASHED,
+    BATCH,
+    Keys,
+    Table,
+    _home,
+    find_keyed,
+    prefetch,
+    word_key,
+)
 
 _TAB, _RETURN, _MINUS, _PLUS, _POINT, _ZERO, _HASH, _BACKSLASH, _E = b"\t\r-+.0#\\e"
 _INF, _INFINITY = packed(b"inf"), packed(b"infinity")
@@ -42,7 +51,7 @@ _NO_NUMBER, _POSITIVE, _TOO_SHORT, _UNLISTED, _NO_BACKOFF, _TOO_LONG = range(1, 
 
 
 class Parsed(NamedTuple):
-    """If there is a `fault`, parsing stopped at it, and `lines` counts the lines before it."""
+    """If there is a `fault`, `lines` counts the lines before it, and the rest is of no use."""
 
     records: Records  # for unigrams, which define the ids: the start and the end of each word
     logprobs: Values
@@ -53,12 +62,19 @@ class Parsed(NamedTuple):
 
 def parse_lines(text: Bytes, order: int, words: Table) -> Parsed:
     """Parse whole lines of one section, of which the last ends in a newline."""
-    room = count_lines(text)
-    records, values = np.empty((max(order, 2), room), np.int32), np.empty((2, room), np.float32)
-    rows, lines, fault, start, end = _parse(text, order, words, records, values)
+    lines = count_lines(text)
+    spans, values = np.empty((2, order, lines), np.int32), np.empty((2, lines), np.float32)
+    rows, fault, start, end = _parse(text, spans[0], spans[1], values)
+    records = spans[:, 0, :rows]
+    if order > 1:
+        records, keys = spans[0, :, :rows], np.empty(BATCH, np.uint64)
+        unlisted = _look_up(words, text, spans[0], spans[1], rows, keys)
+        if unlisted < len(text):
+            fault, (start, end) = _UNLISTED, _field_at(text, unlisted)
     field = repr(text[start : min(end, start + 40)].tobytes().decode(errors="replace"))
     message = _FAULTS[fault].format(field=field, order=order)
-    return Parsed(records[:, :rows], values[0, :rows], values[1, :rows], lines, message)
+    lines = count_lines(text[:start]) if fault else lines
+    return Parsed(records, values[0, :rows], values[1, :rows], lines, message)
 
 
 @kernel
@@ -161,12 +177,17 @@ def _number(text: Bytes, start: int, end: int) -> float:
 
 
 @kernel
+def _field_at(text: Bytes, at: int) -> tuple[int, int]:
+    return _next_field(text, at)
+
+
+@kernel
 def _parse(
-    text: Bytes, order: int, words: Table, records: Records, values: Values
-) -> tuple[int, int, int, int, int]:
-    """Returns the rows and lines that were read, a fault or 0, and the field that is at fault."""
+    text: Bytes, starts: Records, ends: Records, values: Values
+) -> tuple[int, int, int, int]:
+    """Find each word, newest first. Returns the rows read, a fault or 0, and the field at fault."""
     end = row = 0
-    for line in range(records.shape[1]):
+    while end < len(text):
         start, end = _next_field(text, end)
         if start == end or text[np.uint64(start)] == _HASH:
             while text[end] != NEWLINE:
@@ -175,29 +196,59 @@ def _parse(
             continue
         logprob = _number(text, start, end)
         if not logprob <= _ROUNDING_LOG10:
-            return row, line, _NO_NUMBER if np.isnan(logprob) else _POSITIVE, start, end
-        for place in range(order - 1, -1, -1):
+            return row, _NO_NUMBER if np.isnan(logprob) else _POSITIVE, start, end
+        for place in range(len(starts) - 1, -1, -1):
             start, end = _next_field(text, end)
             if start == end:
-                return row, line, _TOO_SHORT, start, end
-            if order == 1:
-                records[0, row], records[1, row] = start, end
-                break
-            word = find_word(words, text, start, end, -1)
-            if word < 0:
-                return row, line, _UNLISTED, start, end
-            records[np.uint64(place), np.uint64(row)] = word
+                return row, _TOO_SHORT, start, end
+            starts[np.uint64(place), np.uint64(row)] = start
+            ends[np.uint64(place), np.uint64(row)] = end
         backoff = 0.0
         if text[np.uint64(end)] != NEWLINE:
             start, end = _next_field(text, end)
             backoff = _number(text, start, end) if start < end else 0.0
             if not backoff <= _LARGEST_BACKOFF_LOG10:
-                return row, line, _NO_BACKOFF, start, end
+                return row, _NO_BACKOFF, start, end
         if text[np.uint64(end)] != NEWLINE:
             start, end = _next_field(text, end)
             if start < end:
-                return row, line, _TOO_LONG, start, end
+                return row, _TOO_LONG, start, end
         values[0, np.uint64(row)] = min(logprob, 0.0) * NATS_PER_LOG10
         values[1, np.uint64(row)] = backoff * NATS_PER_LOG10
         end, row = end + 1, row + 1
-    return row, records.shape[1], 0, 0, 0
+    return row, 0, 0, 0
+
+
+@kernel
+def _look_up(
+    words: Table, text: Bytes, starts: Records, ends: Records, rows: int, keys: Keys
+) -> int:
+    """Replace each start by its word's id. Returns where the first unlisted word is, or the end.
+
+    A batch of one column goes through each step together, so that its cache misses overlap.
+    """
+    unlisted = len(text)
+    for first in range(0, rows, len(keys)):
+        for place in range(len(starts)):
+            size = min(len(keys), rows - first)
+            ids, stops = starts[place, first : first + size], ends[place, first : first + size]
+            for row in range(size):
+                keys[row] = word_key(text, np.int64(ids[row]), np.int64(stops[row]))
+            fetch_keys(words, keys[:size])
+            for row in range(size):
+                start, end = np.int64(ids[row]), np.int64(stops[row])
+                ids[row] = word = find_keyed(words, keys[row], text, start, end, -1)
+                if word < 0:
+                    unlisted = min(unlisted, start)
+    return unlisted
+
+
+@helper
+def fetch_keys(table, found):
+    slots, keys, offsets, _ = table
+    for row in range(len(found)):
+        prefetch(slots, np.int64(_home(found[row], slots)))
+    for row in range(len(found)):
+        word = np.int64(slots[_home(found[row], slots)])
+        prefetch(keys, word)
+        prefetch(offsets, word if found[row] >= _HASHED else 0)
