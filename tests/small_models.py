@@ -23,8 +23,8 @@ _GRAMMARS = {
     "english": [
         ["the ", "the ", "these ", "those ", "Yes, the "],
         ["students ", "students ", "teachers ", "well-read boys ", "bakers "],
-        ["opened ", "opened ", "closed ", "don't open "],
-        ["their ", "their ", "the "],
+        ["opened ", "opened ", "opened ", "closed ", "don't open "],
+        ["their ", "their ", "their ", "their ", "the "],
         ["books", "books", "books", "boxes", "bags", "minds", "minds", "eyes", "book"],
         [".", ".", "!", ", slowly."],
     ],
@@ -79,7 +79,7 @@ class Zoo:
                 self.dataset(**text).stored.root.uri, out, chosen, executor=ThreadExecutor(1)
             )
         else:
-            _save_random_network(self.dataset(**text).codec, out, **settings)
+            save_random_network(self.dataset(**text).codec, out, **settings)
         return out
 
     def dataset(self, tokenizer="word", language="english", lowercase=False):
@@ -92,13 +92,13 @@ class Zoo:
         return prepare([str(corpus)], out, settings, executor=ThreadExecutor(1))
 
 
-def _save_random_network(codec, out, cell="lstm", context="both", **shape):
+def save_random_network(codec, out, cell="lstm", context="both", spread=0.7, **shape):
     config = NetworkConfig(**{"family": cell, "layers": 2, "hidden_dim": 16} | shape)
     network, generator = blank_network(config, codec), torch.Generator().manual_seed(0)
     with torch.no_grad():
         network.output.start_from(torch.arange(len(codec.vocabulary)) + 1.0, unigram_bias=False)
         for weight in network.parameters():
-            weight += torch.empty_like(weight).uniform_(-0.7, 0.7, generator=generator)
+            weight += torch.empty_like(weight).uniform_(-spread, spread, generator=generator)
         network.output.scale.fill_(0.9)
     with Output(out, "neural", to_dict(config), {"codec": codec.fingerprint}) as output:
         output.commit(save_network(network, codec, output.data), {"context": context})

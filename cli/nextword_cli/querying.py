@@ -13,12 +13,16 @@ def add_model(parser: argparse.ArgumentParser, nargs: str | None = None) -> None
     parser.add_argument(
         "model", nargs=nargs, metavar="MODEL", help="a folder, an ARPA file or models:/NAME@ALIAS"
     )
+    parser.add_argument("--tokenizer", metavar="T", help="of an ARPA file (default: whitespace)")
 
 
 def read_model(location: str, args: argparse.Namespace) -> "LanguageModel":
     from nextword.loading import load
+    from nextword.ngram.arpa import is_arpa
 
-    return load(location)
+    # Among several models, --tokenizer is for those that are ARPA files.
+    is_for_others = isinstance(args.model, list) and any(map(is_arpa, args.model))
+    return load(location, None if is_for_others and not is_arpa(location) else args.tokenizer)
 
 
 def print_lines(lines: Iterable[str]) -> None:

@@ -8,21 +8,22 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from nextword.history import context_ids
-from nextword.pieces import Word, best_spelled_words, spells_words, word_tail
+from nextword.pieces import Word, best_spelled_words, is_in_word, spells_words, word_tail
 from nextword.query_settings import require_at_least
 from nextword.ranking import rankers
+from nextword.text.tokenizers import Tokenizer
 
 if TYPE_CHECKING:
     from nextword.model import LanguageModel, State
 
 _LEAST_BEAM = 8
+_WORDS = Tokenizer("word")
 
 
 class Completion(NamedTuple):
     text: str
     probability: float
-    insert: str  # takes the place of the prefix; it starts with a space where one is missing
+    insert: str  # `text`, after a space where it needs one
 
 
 class _Phrase(NamedTuple):
@@ -120,20 +121,31 @@ def _caught_up(model: LanguageModel, phrases: list[_Phrase]) -> list[_Phrase]:
 def complete(
     model: LanguageModel, typed: str, k: int = 5, words: int = 1
 ) -> tuple[str, list[Completion]]:
-    """For the text of an input box: its partly typed last word, and whole words to put there."""
+    """For the text of an input box: the end of it that a suggestion replaces, and whole words.
+
+    That end is a partly typed word, or else any spaces, so that a comma can close up to its word.
+    """
     prefix = _partial_word(model, typed)
     context = typed[: len(typed) - len(prefix)]
     found = suggest(model, context, k, prefix, words, whole_words=True)
-    if prefix or not context or context[-1].isspace():
-        return prefix, [Completion(text, probability, text) for text, probability in found]
-    codec, completions = model.codec, []
-    before = context_ids(codec, context.rpartition("\n")[2]).tolist()
-    length = len(codec.decode(before))
-    for text, probability in found:
-        joined = codec.decode(before + context_ids(codec, text)[:1].tolist())
-        space = " " * (joined[length : length + 1] == " ")
-        completions.append(Completion(text, probability, space + text))
-    return prefix, completions
+    if prefix:
+        return prefix, [Completion(text, p, text) for text, p in found]
+    line = context.rpartition("\n")[2]
+    gap = line[len(line.rstrip(" ")) :]
+    return gap, [Completion(text, p, _space(model, line, text) + text) for text, p in found]
+
+
+def _space(model: LanguageModel, line: str, text: str) -> str:
+    """The space, or none, that a writer would put between the line so far and `text`."""
+    if not line.strip():
+        return ""
+    if model.codec.tokenizer.name == "whitespace":
+        return " "
+    if line.endswith(" ") and is_in_word(text[0]):
+        return " "
+    before = _WORDS.tokenize(line)
+    added = _WORDS.join(before + _WORDS.tokenize(text)[:1]).removeprefix(_WORDS.join(before))
+    return " " if added.startswith(" ") else ""
 
 
 def _partial_word(model: LanguageModel, typed: str) -> str:

@@ -79,9 +79,7 @@ def test_greedy_sampling_takes_the_likeliest_token_each_time(zoo, settings):
 def test_a_limit_counts_new_tokens_and_the_prompt_stays_as_typed(zoo):
     model = zoo("ngram", lowercase=True)
 
-    assert (
-        model.generate("Zebras  OPENED ", greedy=True, max_tokens=2) == "Zebras  OPENED their books"
-    )
+    assert model.generate("Zebras  DON'T ", greedy=True, max_tokens=1) == "Zebras  DON'T open"
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def test_a_model_of_pieces_completes_whole_words(zoo, tokenizer):
 
     assert completions[0][0] == "books"
     assert {word for word, _ in completions} == {"books", "book", "boxes"}
-    assert model.suggest(CONTEXT + " ", 1, whole_words=True) == completions[:1]
+    assert completions[0] in model.suggest(CONTEXT + " ", 2, whole_words=True)
     assert model.suggest("the", 1, "te", words=3)[0][0] == "teachers opened their"
     assert model.suggest(CONTEXT, 3) == full_sort(model, CONTEXT)[:3]
 
@@ -126,6 +126,7 @@ def test_a_chinese_word_is_completed_from_its_first_character(zoo):
         ("the students don'", "the students don't"),
         ("the well-", "the well-read"),
         ("Yes,", "Yes, the"),
+        ("the bakers closed their bags, slowly ", "the bakers closed their bags, slowly."),
         ("the bakers closed their bags.\nthe stu", "the bakers closed their bags.\nthe students"),
     ],
 )

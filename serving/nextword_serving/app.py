@@ -1,0 +1,161 @@
+"""The HTTP interface: it parses, calls the model, and keeps slow work off the event loop."""
+
+import json
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from importlib.resources import files
+from typing import Any, TypeVar
+
+from anyio import CapacityLimiter, to_thread
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.responses import Response, StreamingResponse
+
+from nextword import UserError, __version__, sampling
+from nextword.executor import usable_cores
+from nextword.model import LanguageModel
+from nextword.pieces import spells_words
+from nextword.suggestion import complete
+from nextword_serving import schemas
+from nextword_serving.guard import Guard, json_response, refusal
+from nextword_serving.live_model import LiveModel
+from nextword_serving.metrics import Measured, new_registry
+
+T = TypeVar("T")
+Pieces = list[tuple[int, str]]
+
+_QUICK_CHARACTERS = 2000  # an n-gram model scores these sooner than a thread would wake
+_PAGE = {"/": "index.html", "/page.js": "page.js", "/page.css": "page.css"}
+_MEDIA_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    401: {"model": schemas.Refusal, "description": "The API key is missing or wrong."},
+    413: {"model": schemas.Refusal, "description": f"Over {schemas.MAX_BODY_BYTES:,} bytes."},
+    422: {"model": schemas.Refusal, "description": "A field is wrong or past its limit."},
+}
+
+
+class _Lane:
+    """Threads for one task, so that a queue for one never delays another."""
+
+    def __init__(self, threads: int) -> None:
+        self._limiter = CapacityLimiter(threads)
+
+    async def run(self, work: Callable[[], T], *, is_quick: bool = False) -> T:
+        return work() if is_quick else await to_thread.run_sync(work, limiter=self._limiter)
+
+
+def create_app(live: LiveModel, api_key: str | None = None, *, is_open: bool = False) -> FastAPI:
+    """Without a key, and unless `is_open`, it answers only requests addressed to localhost."""
+    app = FastAPIOffline(title="nextword", version=__version__, redoc_url=None)
+    _add_tasks(app, live)
+    registry = new_registry(live)
+
+    @app.get("/health", response_model=schemas.Health)
+    async def health() -> Response:
+        name, model = live.current
+        facts = {"tokenizer": str(model.codec.tokenizer), "vocabulary": len(model.vocabulary)}
+        return json_response({"status": "ok", "model": name, **facts})
+
+    @app.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """Prometheus's text format."""
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    for path, name in _PAGE.items():
+        content = (files("nextword_serving") / "page" / name).read_bytes()
+        app.add_route(path, Response(content, 200, _PAGE_HEADERS, _MEDIA_TYPES[name.split(".")[1]]))  # type: ignore[arg-type]
+    app.add_exception_handler(RequestValidationError, _refuse)
+    app.add_exception_handler(UserError, _refuse)
+    app.add_middleware(Guard, api_key, local_only=not (api_key or is_open))
+    app.add_middleware(Measured, registry)
+    _document_key(app, api_key)
+    return app
+
+
+def _add_tasks(app: FastAPI, live: LiveModel) -> None:
+    cores = usable_cores()
+    suggesting, scoring, generating = _Lane(cores), _Lane(cores), _Lane(max(cores // 2, 1))
+    post = partial(app.post, responses=_REFUSALS)
+
+    @post("/v1/suggest", response_model=schemas.SuggestResponse)
+    async def suggest(asked: schemas.SuggestRequest) -> Response:
+        """The likeliest next words, best first."""
+        name, model = live.current
+        is_quick = model.is_lookup and asked.words == 1 and not spells_words(model.codec.tokenizer)
+        found = await suggesting.run(partial(_suggestions, model, asked), is_quick=is_quick)
+        return json_response({"model": name, **found})
+
+    @post("/v1/score", response_model=schemas.ScoreResponse)
+    async def score(asked: schemas.ScoreRequest) -> Response:
+        """The log-probability of each text."""
+        name, model = live.current
+
+        def answer() -> Response:
+            scores = model.explain(asked.texts, asked.context, asked.eos, per_token=asked.per_token)
+            return json_response({"model": name, "results": [line.to_dict() for line in scores]})
+
+        is_short = sum(map(len, asked.texts)) + len(asked.texts) < _QUICK_CHARACTERS
+        return await scoring.run(answer, is_quick=model.is_lookup and is_short)
+
+    @post("/v1/generate", response_model=schemas.GenerateResponse)
+    async def generate(asked: schemas.GenerateRequest, request: Request) -> Response:
+        """Sampled sentences. The work stops when the caller hangs up."""
+        name, model = live.current
+        bursts = sampling.stream(model, asked.prompt, asked.n, asked.sampling())
+
+        async def taking_turns() -> AsyncIterator[Pieces]:
+            while (pieces := await generating.run(partial(next, bursts, None))) is not None:
+                yield pieces
+
+        if asked.stream:
+            return StreamingResponse(_events(name, taking_turns()), media_type="text/event-stream")
+        texts = [""] * asked.n
+        async for pieces in taking_turns():
+            if await request.is_disconnected():
+                return refusal(499, "The caller hung up.")
+            for index, text in pieces:
+                texts[index] += text
+        return json_response({"model": name, "texts": texts})
+
+
+def _suggestions(model: LanguageModel, asked: schemas.SuggestRequest) -> dict[str, Any]:
+    if asked.typed is None:
+        found = model.suggest(asked.context, asked.k, asked.prefix, asked.words, asked.whole_words)
+        offers = [{"token": token, "probability": p} for token, p in found]
+        return {"prefix": asked.prefix, "suggestions": offers}
+    prefix, completions = complete(model, asked.typed, asked.k, asked.words)
+    offers = [{"token": text, "probability": p, "insert": put} for text, p, put in completions]
+    return {"prefix": prefix, "suggestions": offers}
+
+
+async def _events(name: str, bursts: AsyncIterator[Pieces]) -> AsyncIterator[str]:
+    async for pieces in bursts:
+        if pieces:
+            events = (json.dumps({"index": index, "text": text}) for index, text in pieces)
+            yield "".join(f"data: {event}\n\n" for event in events)
+    yield f"event: done\ndata: {json.dumps({'model': name})}\n\n"
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    """One sentence, which never repeats the input: that may be large, or not valid Unicode."""
+    if not isinstance(error, RequestValidationError):
+        return refusal(422, str(error))
+    if "json" not in request.headers.get("content-type", ""):
+        return refusal(415, "Send a JSON object, with `Content-Type: application/json`.")
+    fault = error.errors()[0]
+    return refusal(422, f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg']}.")
+
+
+def _document_key(app: FastAPI, api_key: str | None) -> None:
+    """Gives the interactive docs their Authorize button."""
+    if api_key:
+        document = app.openapi()
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"key": []}]

@@ -1,0 +1,113 @@
+"""The bodies of requests and responses, with the limits that the OpenAPI document states."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from nextword.query_settings import Sampling, SuggestSettings
+
+MAX_BODY_BYTES = 1 << 20
+MAX_BATCH = 1024
+MAX_CHARACTERS = 20_000
+MAX_PREFIX = 200
+MAX_K = 100
+MAX_WORDS = 8
+MAX_SAMPLES = 64
+MAX_NEW_TOKENS = 2048
+
+Text = Annotated[str, Field(max_length=MAX_CHARACTERS)]
+_SAMPLING, _SUGGESTING = Sampling(), SuggestSettings()
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class _Response(BaseModel):
+    model: str = Field(description="The model that answered; for an alias, its version.")
+
+
+class ScoreRequest(_Request):
+    texts: list[Text] = Field(max_length=MAX_BATCH, description="Each is one sentence.")
+    context: Text = Field("", description="What comes before each text.")
+    eos: bool = Field(True, description="Also score the end of the sentence.")
+    per_token: bool = Field(False, description="Add each token's figures.")
+
+
+class TokenResult(BaseModel):
+    token: str
+    logprob: float | None
+    surprisal_bits: float | None
+    order: int | None = Field(description="Of the n-gram that matched; null for a neural model.")
+    unknown: bool
+
+
+class ScoreResult(BaseModel):
+    logprob: float | None = Field(description="Natural log; null for a probability of zero.")
+    tokens: int
+    oovs: int
+    per_token: list[TokenResult] | None = None
+
+
+class ScoreResponse(_Response):
+    results: list[ScoreResult]
+
+
+class SuggestRequest(_Request):
+    context: Text = Field("", description="The sentence so far.")
+    prefix: str = Field("", max_length=MAX_PREFIX, description="The start of the next word.")
+    typed: Text | None = Field(
+        None, description="Instead of those two: an input box's text, which the server splits."
+    )
+    k: int = Field(_SUGGESTING.k, ge=1, le=MAX_K)
+    words: int = Field(1, ge=1, le=MAX_WORDS, description="Words in each suggestion.")
+    whole_words: bool = Field(False, description="Join characters or subwords into words.")
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Self:
+        if self.typed is not None and (self.context or self.prefix):
+            raise ValueError("give either typed, or context and prefix")
+        return self
+
+
+class Suggestion(BaseModel):
+    token: str
+    probability: float
+    insert: str | None = Field(None, description="With `typed`: what to put in place of `prefix`.")
+
+
+class SuggestResponse(_Response):
+    prefix: str = Field(description="With `typed`: the end of it that a suggestion replaces.")
+    suggestions: list[Suggestion]
+
+
+class GenerateRequest(_Request):
+    prompt: Text = ""
+    n: int = Field(1, ge=1, le=MAX_SAMPLES)
+    stream: bool = Field(
+        False, description='Send server-sent events of {"index", "text"}, then the event `done`.'
+    )
+    seed: int | None = Field(None, ge=0, lt=1 << 128)
+    max_tokens: int = Field(_SAMPLING.max_tokens, ge=1, le=MAX_NEW_TOKENS)
+    temperature: float = Field(_SAMPLING.temperature, ge=0)
+    top_k: int | None = Field(None, ge=1)
+    top_p: float | None = Field(None, gt=0, le=1)
+    greedy: bool = False
+    skip_unknown: bool = Field(False, description="Never draw the unknown word.")
+
+    def sampling(self) -> Sampling:
+        return Sampling(**self.model_dump(exclude={"prompt", "n", "stream"}))
+
+
+class GenerateResponse(_Response):
+    texts: list[str] = Field(description="Each starts with the prompt.")
+
+
+class Health(_Response):
+    status: str
+    tokenizer: str
+    vocabulary: int
+
+
+class Refusal(BaseModel):
+    detail: str = Field(description="The cause and the remedy.")

@@ -1,0 +1,128 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import sentencepiece
+
+import nextword
+from nextword import UserError
+from nextword.text.codec import Codec
+from nextword.text.tokenizers import make_tokenizer
+from nextword_serving.onnx_export import export_onnx
+from nextword_serving.settings import OnnxSettings
+from small_models import save_random_network, sentences
+
+LINES = ["the students opened their books.", "", "bags zebras", "Yes, the bakers"]
+SHAPES = [
+    {},
+    {"narrow_last": True, "embed_dim": 8},
+    {"cell": "gru", "skip": True, "embed_dim": 12},
+    {"cell": "elman", "nonlinearity": "sigmoid", "tied": False, "layers": 1},
+    {"tied": False, "softmax": "adaptive", "cutoffs": (5, 12)},
+]
+
+
+def session(model, **settings):
+    export_onnx(model, "model.onnx", OnnxSettings(**settings))
+    onnx.checker.check_model("model.onnx", full_check=True)
+    import onnxruntime  # only now: the exporter has turned its telemetry off
+
+    return onnxruntime.InferenceSession("model.onnx")
+
+
+def padded(rows, filler):
+    x = np.full((len(rows), max(map(len, rows))), filler, np.int64)
+    for row, ids in zip(x, rows, strict=True):
+        row[: len(ids)] = ids
+    return x
+
+
+def offline_logprobs(runtime, rows):
+    inputs = {"x": padded(rows, 10**6), "x_lens": np.array(list(map(len, rows)))}
+    return -runtime.run(["nll"], inputs)[0]
+
+
+def streaming_logprobs(runtime, rows):
+    """Driven by the metadata alone, as sherpa-onnx drives it."""
+    facts = runtime.get_modelmeta().custom_metadata_map
+    layers, units, sos, eos = (
+        int(facts[k]) for k in ("num_layers", "hidden_size", "sos_id", "eos_id")
+    )
+    h0 = c0 = np.zeros((layers, len(rows), units), np.float32)
+    tokens, totals = padded([[sos, *ids, eos] for ids in rows], eos), np.zeros(len(rows))
+    for step in range(tokens.shape[1] - 1):
+        inputs = {"x": tokens[:, step : step + 1].copy(), "h0": h0, "c0": c0}
+        logprobs, h0, c0 = runtime.run(["log_softmax", "next_h0", "next_c0"], inputs)
+        assert logprobs.shape == (len(rows), int(facts["vocab_size"]))
+        is_running = [step <= len(ids) for ids in rows]
+        totals += logprobs[range(len(rows)), tokens[:, step + 1]] * is_running
+    return totals
+
+
+FORMS = {"offline": offline_logprobs, "streaming": streaming_logprobs}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_onnxruntime_gives_the_models_scores(zoo, form, shape):
+    model = zoo("neural", **shape)
+    rows = [model.codec.encode([line], eos=False).ids for line in LINES]
+
+    assert FORMS[form](session(model, form=form), rows) == pytest.approx(
+        model.score(LINES), abs=1e-3
+    )
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_int8_is_much_smaller_nearly_the_same_and_silent(zoo, form, capfd, caplog):
+    model = zoo("neural", hidden_dim=64, spread=0.2)
+    rows = [model.codec.encode([line], eos=False).ids for line in LINES]
+    exact = export_onnx(model, "exact.onnx", OnnxSettings(form=form))
+    capfd.readouterr()
+
+    logprobs = FORMS[form](session(model, form=form, quantize=True), rows)
+
+    assert logprobs == pytest.approx(model.score(LINES), rel=0.01)
+    assert Path("model.onnx").stat().st_size < 0.35 * exact.size
+    assert capfd.readouterr() == ("", "")
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("cap", [None, 30])
+def test_a_recognisers_own_ids_survive(form, cap):
+    """As icefall trains them: blank is 0, one id both starts and ends, and there is no <s>."""
+    pieces = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(sentences(200)),
+        model_writer=pieces,
+        model_type="bpe",
+        vocab_size=60,
+        user_defined_symbols=["<blk>", "<sos/eos>"],
+        unk_id=2,
+        bos_id=-1,
+        eos_id=-1,
+        minloglevel=2,
+    )
+    Path("bpe.model").write_bytes(pieces.getvalue())
+    tokenizer = make_tokenizer("bpe.model")
+    words = tokenizer.subwords.vocabulary()
+    save_random_network(Codec(tokenizer, words.capped(np.arange(len(words)), cap)[0]), "model")
+    model, lines = nextword.load("model"), sentences(4, seed=1)
+    rows = sentencepiece.SentencePieceProcessor("bpe.model").encode(lines)
+
+    runtime = session(model, form=form, sos_id=1, eos_id=1)
+
+    assert FORMS[form](runtime, rows) == pytest.approx(model.score(lines), abs=1e-3)
+    assert runtime.get_modelmeta().custom_metadata_map["vocab_size"] == "60"
+
+
+def test_what_has_no_onnx_form_is_refused(zoo):
+    for model in (zoo("ngram"), zoo("mixture"), zoo("neural", cell="window")):
+        with pytest.raises(UserError, match="recurrent"):
+            export_onnx(model, "model.onnx")
+    with pytest.raises(UserError, match="sos_id=999"):
+        export_onnx(zoo("neural"), "model.onnx", OnnxSettings(sos_id=999))
+    assert not Path("model.onnx").exists()
