@@ -7,6 +7,7 @@ which opens no port and downloads nothing.
 import argparse
 import gc
 import logging
+import os
 import threading
 import uuid
 from collections.abc import Generator, Iterator, Sequence
@@ -34,7 +35,11 @@ class _Phase:
 _embedded_phases: dict[str, _Phase] = {}
 
 
-def _run_next_task(_: int, phase_id: str) -> None:
+def _slots(_: bytes, workers: int) -> list[tuple[int, int]]:
+    return [(worker, worker) for worker in range(workers)]
+
+
+def _run_next_task(_: Any, phase_id: str) -> None:
     """Beam deals elements out in advance; taking the next task on arrival keeps the load even."""
     phase = _embedded_phases[phase_id]
     while not phase.stopped.is_set():
@@ -75,13 +80,10 @@ def _import_beam() -> Any:
         if was_collecting:
             gc.enable()
     logging.getLogger("apache_beam").setLevel(logging.ERROR)
+    if hasattr(os, "register_at_fork"):  # or a child would wait for its parent's idle threads
+        pool = apache_beam.utils.thread_pool_executor.shared_unbounded_instance()
+        os.register_at_fork(after_in_child=pool.__init__)
     return apache_beam
-
-
-def _runner_name(beam_options: Sequence[str]) -> str | None:
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--runner", nargs="?")
-    return parser.parse_known_args(beam_options)[0].runner
 
 
 class BeamExecutor(Executor):
@@ -90,13 +92,14 @@ class BeamExecutor(Executor):
     def __init__(self, workers: int | None = None, beam_options: Sequence[str] = ()) -> None:
         super().__init__(workers)
         self.beam_options = list(beam_options)
-        self._runner = (_runner_name(self.beam_options) or "direct").rpartition(".")[2]
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        parser.add_argument("--runner", nargs="?")
+        chosen, others = parser.parse_known_args(self.beam_options)
+        self._runner = (chosen.runner or "direct").rpartition(".")[2]
         self._kind = self._runner.lower().removesuffix("runner")
-        if self.is_embedded and any(
-            not o.lower().endswith(("runner", "direct")) for o in beam_options
-        ):
+        if self.is_embedded and others:
             raise SetupError(
-                f"Beam's options ({' '.join(beam_options)}) are for another runner than the "
+                f"Beam's options ({' '.join(others)}) are for another runner than the "
                 "embedded one; add one, as in --runner=DaskRunner."
             )
 
@@ -135,13 +138,17 @@ class BeamExecutor(Executor):
             [
                 "--runner=FnApiRunner",
                 "--direct_running_mode=in_memory",
+                "--no_pipeline_type_check",
                 f"--direct_num_workers={workers}",
             ]
         )
         _embedded_phases[phase_id] = phase
         try:
             with beam.Pipeline(options=options) as pipeline:
-                slots = pipeline | "Workers" >> beam.Create(range(workers))
+                # What `Create` does, in half the time: a grouping deals its keys out to threads.
+                slots = (
+                    pipeline | beam.Impulse() | beam.FlatMap(_slots, workers) | beam.GroupByKey()
+                )
                 slots | label >> beam.Map(_run_next_task, phase_id)
         finally:
             del _embedded_phases[phase_id]

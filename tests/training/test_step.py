@@ -42,6 +42,7 @@ def flat(network):
         {"accumulate": 3},
         {"clip_norm": None},
         {"weight_decay": 0.1},
+        {"weight_decay": 0.1, "optimizer": "adam", "learning_rate": 0.01},
         {"activation_penalty": 2.0},
         {"temporal_penalty": 5.0},
         {"softmax": "adaptive", "cutoffs": (5, 12), "tied": False},
@@ -60,6 +61,7 @@ def test_steps_follow_a_plain_training_loop(values, device):
         "sgd": torch.optim.SGD,
         "adagrad": torch.optim.Adagrad,
         "rmsprop": torch.optim.RMSprop,
+        "adam": lambda groups: torch.optim.Adam(groups, betas=(0.9, 0.99)),
         "adamw": lambda groups: torch.optim.AdamW(groups, betas=(0.9, 0.99)),
     }[recipe.optimizer](groups)
     for seed in range(6):
@@ -88,7 +90,7 @@ def test_steps_follow_a_plain_training_loop(values, device):
 def test_muon_steps_alike_on_every_device_and_unlike_adamw(device):
     muon = flat(stepped(device=device, optimizer="muon").network)
     assert_close(muon, flat(stepped(optimizer="muon").network), atol=2e-4, rtol=1e-4)
-    assert (muon - flat(stepped(optimizer="adamw", learning_rate=0.006).network)).abs().max() > 1e-3
+    assert (muon - flat(stepped(optimizer="adamw", learning_rate=0.012).network)).abs().max() > 1e-3
 
 
 def test_muon_agrees_with_pytorchs():

@@ -155,7 +155,7 @@ def test_rare_words_become_unknown_unless_the_vocabulary_was_supplied(tmp_path):
 
 def test_running_out_of_memory_names_what_to_lower(dataset):
     if torch.cuda.is_available():
-        values = {"hidden_dim": 4096, "batch_size": 2048, "bptt_steps": 2048}
+        values = {"embed_dim": 2**18, "batch_size": 1024, "bptt_steps": 1024}
     else:
         values = {"hidden_dim": 2**24, "embed_dim": 1, "tied": False}
     with pytest.raises(UserError, match=r"out of memory.*batch_size"):

@@ -15,6 +15,7 @@ from nextword_training.recipe import DEFAULT_RATES, Recipe
 _WIDTHS = (32, 48, 64, 96, 128, 192, 256, 320, 384, 512, 640, 768, 1024, 1536, 2048)
 _MOST_EPOCHS = 150
 _ADAPTIVE_ABOVE = 100_000  # words
+_DROPOUT_BY_LOG_EXPOSURE = np.log([1.5, 6, 18, 60]), [0, 0.15, 0.45, 0.65]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,9 +31,43 @@ class Workload:
 
 def choose(fixed: dict[str, Any], work: Workload) -> Recipe:
     """The recipe that has the `fixed` values, with the others chosen around them."""
-    seconds = work.seconds or min(max(work.tokens / (10_000 if work.on_gpu else 1_500), 5), 3600)
     if work.vocab_size > _ADAPTIVE_ABOVE and not fixed.get("tied"):
         fixed = {"softmax": "adaptive"} | fixed
+    values, epochs, weights = _size_and_length(fixed, work)
+    values |= fixed
+    # Text that is seen often needs noise, as far as the model is large enough to learn it by heart.
+    exposure = min(epochs, 4 * weights / work.tokens)
+    dropout = round(float(np.interp(math.log(exposure), *_DROPOUT_BY_LOG_EXPOSURE)), 2)
+    dropout = fixed.get("dropout", dropout)
+    optimizer = fixed.get("optimizer", "adam")
+    rate = DEFAULT_RATES[optimizer]
+    if optimizer in ("adam", "adamw"):
+        rate = round(min(0.01, 0.14 / math.sqrt(values["hidden_dim"])), 4)
+    # Adam's L2 penalty is a fixed prior on the weights, so its share of the loss falls with the text.
+    decay = {"adam": float(f"{min(8 / work.tokens, 1e-4):.2g}"), "adamw": 0.1, "muon": 0.05}
+    is_long = exposure >= 60  # then a high rate and averaging beat a falling rate
+    chosen = {
+        "dropout": dropout,
+        "layer_dropout": round(0.45 * dropout, 2),
+        "state_dropout": 0 if fixed.get("family") == "window" else round(0.8 * dropout**2, 2),
+        "skip": values["layers"] > 1 and not fixed.get("narrow_last"),
+        "tied": fixed.get("softmax") != "adaptive",
+        "unigram_bias": True,
+        "reset_share": 0.25,
+        "optimizer": optimizer,
+        "learning_rate": rate / 5 if work.is_fine_tuning else rate,
+        "weight_decay": 0 if work.is_fine_tuning else decay.get(optimizer, 0),
+        "schedule": "constant" if is_long else "linear",
+        "average_from": 0.6 if is_long else None,
+        "warmup_steps": 50,
+        "calibrate": True,
+    }
+    return from_dict(Recipe, chosen | values)
+
+
+def _size_and_length(fixed: dict[str, Any], work: Workload) -> tuple[dict[str, Any], float, int]:
+    """The model's and the batch's shape and the epochs to allow; the epochs and weights expected."""
+    seconds = work.seconds or min(max(work.tokens / (10_000 if work.on_gpu else 1_500), 5), 3600)
     is_adaptive = fixed.get("softmax") == "adaptive"
     outputs = min(work.vocab_size, 12_000) if is_adaptive else work.vocab_size
 
@@ -43,47 +78,24 @@ def choose(fixed: dict[str, Any], work: Workload) -> Recipe:
         return width * (outputs + 8 * width * layers(width))
 
     def tokens_seen(width: int) -> float:
-        return work.flops * seconds / (6 * weights(width))
+        rate = work.flops / (6 * weights(width))
+        return seconds * min(rate, work.flops / (6e7 if work.on_gpu else 4e6))  # overheads set in
 
     # The widest model that the text can fill and that the budget can feed.
-    fitting = [w for w in _WIDTHS if weights(w) <= min(25 * work.tokens, tokens_seen(w) / 2)]
-    floor = 128 if work.tokens > 50_000 else _WIDTHS[0]
-    width = fixed.get("hidden_dim", max([floor, *fitting]))
+    fitting = [w for w in _WIDTHS if weights(w) <= min(30 * work.tokens, tokens_seen(w) / 2)]
+    width = fixed.get("hidden_dim", max([128 if work.tokens > 50_000 else _WIDTHS[0], *fitting]))
     most_epochs = 4 if work.is_fine_tuning else _MOST_EPOCHS
     epochs = min(tokens_seen(width) / work.tokens, most_epochs)
     epochs = fixed.get("epochs") or (epochs if work.seconds else max(1, round(epochs)))
 
     bptt = fixed.get("bptt_steps", 64 if work.on_gpu else 32)
     lanes = 2 ** round(math.log2(max(1, math.sqrt(epochs * work.tokens) / 2 / bptt)))
-    lanes = min(max(lanes, 32 if work.on_gpu else 16), 512, max(1, work.tokens // (8 * bptt)))
-    step_tokens = fixed.get("batch_size", lanes) * fixed.get("accumulate", 1) * bptt
-    planned: float | None = max(epochs, most_epochs) if work.seconds else epochs
+    lanes = min(max(lanes, 16), 512, max(1, work.tokens // (32 * bptt)))
+    # A faster machine than the nominal one may use its budget, as far as the dropout still suits.
+    allowed: float | None = min(most_epochs, max(2, 2 * epochs)) if work.seconds else epochs
     if work.max_steps and "epochs" not in fixed:
-        capped = work.max_steps * step_tokens / work.tokens
-        epochs, planned = min(epochs, capped) if work.seconds else capped, None
-
-    def by_epochs(*values: float) -> float:
-        """Text that is seen more often needs more noise."""
-        return round(float(np.interp(math.log(epochs), np.log([1, 4, 16, 64]), values)), 2)
-
-    optimizer = fixed.get("optimizer", "muon")
-    chosen: dict[str, Any] = {
-        "hidden_dim": width,
-        "layers": layers(width),
-        "tied": not is_adaptive,
-        "dropout": by_epochs(0, 0.15, 0.4, 0.6),
-        "unigram_bias": True,
-        "batch_size": lanes,
-        "bptt_steps": bptt,
-        "reset_share": 0.25,
-        "optimizer": optimizer,
-        "learning_rate": DEFAULT_RATES[optimizer] / (5 if work.is_fine_tuning else 1),
-        "weight_decay": 0.1 if optimizer in ("adamw", "muon") else 0.0,
-        "epochs": planned,
-        "schedule": "linear",
-        "warmup_steps": 50,
-        "calibrate": True,
-    }
-    if work.seconds and "epochs" not in fixed and planned:
-        chosen["epochs"] = min(most_epochs, max(2, 2 * epochs))  # beyond it, the noise is too weak
-    return from_dict(Recipe, chosen | fixed)
+        step_tokens = fixed.get("batch_size", lanes) * fixed.get("accumulate", 1) * bptt
+        stepped = work.max_steps * step_tokens / work.tokens
+        epochs, allowed = min(epochs, stepped) if work.seconds else stepped, None
+    shape = {"hidden_dim": width, "layers": layers(width), "batch_size": lanes, "bptt_steps": bptt}
+    return shape | {"epochs": allowed and round(allowed, 2)}, epochs, weights(width)

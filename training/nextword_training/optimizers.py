@@ -52,7 +52,8 @@ class Optimizers:
     def __init__(self, network: Network, recipe: Recipe) -> None:
         named = dict(network.named_parameters())
         device, kind = network.embedding.device, recipe.optimizer
-        self.is_capturable = kind in ("sgd", "adamw", "muon")
+        self.is_capturable = kind in ("sgd", "adam", "adamw", "muon")
+        self._is_linear = kind == "sgd" and not recipe.weight_decay  # the rate can do the clipping
         self._rate = torch.zeros((), device=device)
         self._parts: list[torch.optim.Optimizer] = []
         if kind == "muon":
@@ -73,10 +74,9 @@ class Optimizers:
         elif kind == "rmsprop":
             self._parts.append(torch.optim.RMSprop(groups))
         else:
+            adam = torch.optim.Adam if kind == "adam" else torch.optim.AdamW
             on_gpu = device.type == "cuda"
-            self._parts.append(
-                torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True, capturable=on_gpu)
-            )
+            self._parts.append(adam(groups, betas=(0.9, 0.99), fused=True, capturable=on_gpu))
 
     def set_rate(self, rate: float) -> None:
         self._rate.fill_(rate)
@@ -84,7 +84,11 @@ class Optimizers:
             for group in part.param_groups:
                 group["lr"] = self._rate if self.is_capturable else rate
 
-    def step(self) -> None:
+    def step(self, gradients: list[Tensor], clip_factor: Tensor) -> None:
+        if self._is_linear:
+            self._rate.mul_(clip_factor)
+        elif clip_factor.is_cuda or clip_factor < 1:  # a GPU is not asked, since that would wait
+            torch._foreach_mul_(gradients, clip_factor)
         for part in self._parts:
             part.step()
 

@@ -7,7 +7,14 @@ from nextword.errors import UserError
 from nextword.neural.config import NetworkConfig, require
 from nextword.settings import setting
 
-DEFAULT_RATES = {"sgd": 20.0, "adagrad": 0.05, "rmsprop": 0.002, "adamw": 0.004, "muon": 0.006}
+DEFAULT_RATES = {
+    "sgd": 20.0,
+    "adagrad": 0.05,
+    "rmsprop": 0.002,
+    "adam": 0.003,
+    "adamw": 0.004,
+    "muon": 0.012,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +41,7 @@ class Recipe(NetworkConfig):
         None, "scheduled sampling: the share moves linearly to this by the last step"
     )
 
-    optimizer: Literal["sgd", "adagrad", "rmsprop", "adamw", "muon"] = setting(
+    optimizer: Literal["sgd", "adagrad", "rmsprop", "adam", "adamw", "muon"] = setting(
         "sgd", "muon takes the hidden matrices and leaves the rest to adamw"
     )
     learning_rate: float | None = setting(None, "the peak rate; none: the optimizer's own")

@@ -56,6 +56,27 @@ RECIPES: dict[str, Values] = {
         "average_patience": 5,
         "epochs": 500,
     },
+    # After Melis et al.'s tuned LSTM (2020), in batches that keep a GPU busy.
+    "averaged-lstm": {
+        "layers": 2,
+        "hidden_dim": 944,
+        "skip": True,
+        "unigram_bias": True,
+        "batch_size": 128,
+        "bptt_steps": 64,
+        "optimizer": "adam",
+        "learning_rate": 0.004,
+        "warmup_steps": 50,
+        "weight_decay": 8e-6,
+        "dropout": 0.68,
+        "input_dropout": 0.62,
+        "layer_dropout": 0.3,
+        "state_dropout": 0.37,
+        "average_from": 0.7,
+        "validate_every": 1000,
+        "calibrate": True,
+        "epochs": 800,
+    },
 }
 
 

@@ -127,10 +127,8 @@ class Step:
     def _update(self) -> None:
         gradients = [weight.grad for weight in self._weights if weight.grad is not None]
         norm, limit = torch.nn.utils.get_total_norm(gradients), self.recipe.clip_norm or torch.inf
-        if self.recipe.clip_norm and (norm.is_cuda or norm > limit):
-            torch.nn.utils.clip_grads_with_norm_(self._weights, limit, norm)
         self.totals[2:] += torch.stack([norm, norm > limit])
-        self.optimizers.step()
+        self.optimizers.step(gradients, (limit / (norm + 1e-6)).clamp(max=1))
 
 
 def _weighted_squares(values: Tensor, weights: Tensor) -> Tensor:

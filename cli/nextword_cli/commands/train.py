@@ -2,7 +2,7 @@ import argparse
 import time
 
 from nextword_cli.options import add_settings, read_settings
-from nextword_cli.tracked import add_registry_arguments, train_tracked
+from nextword_cli.tracked import add_registry_arguments, train_and_register
 from nextword_training.recipes import RECIPES, describe_settings
 from nextword_training.settings import TrainSettings
 
@@ -26,15 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     started, settings = time.time(), read_training_settings(args)
-    from nextword.storage.dataset import Dataset
-
-    dataset = Dataset.open(args.dataset)
-    from nextword_training.train import train
-
-    train_tracked(
-        dataset,
-        args.out,
-        lambda data: train(data, args.out, settings, started=started),
-        name=args.name,
-        promote=args.promote,
+    train_and_register(
+        args.dataset, args.out, settings, name=args.name, promote=args.promote, started=started
     )

@@ -5,24 +5,19 @@ weights read. The memory cell stays in float32 whatever the type of the products
 """
 
 from collections.abc import Callable
-from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from nextword.neural.devices import has_triton
+
 _CELL_MODULES = {"cpu": "nextword.neural.lstm_cell_cpu", "cuda": "nextword.neural.lstm_cell_cuda"}
 
 
-@cache
-def _has_cells(device_type: str) -> bool:
-    return device_type == "cpu" or (device_type == "cuda" and find_spec("triton") is not None)
-
-
 def can_fuse(driven: Tensor) -> bool:
-    return driven.dtype in (torch.float32, torch.bfloat16) and _has_cells(driven.device.type)
+    return driven.dtype in (torch.float32, torch.bfloat16) and (driven.is_cpu or has_triton(driven))
 
 
 def _bind(kernel: str, *tensors: Tensor) -> Callable[[int], None]:

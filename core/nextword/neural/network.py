@@ -90,7 +90,8 @@ class Network(nn.Module):
 
     def _embed(self, ids: Tensor) -> Tensor:
         flat = ids.flatten()
-        vectors = self.embedding.index_select(0, flat)
+        # Tied, these few rows' gradients are added into the output layer's whole one.
+        vectors = nn.functional.embedding(flat, self.embedding, sparse=self.config.tied)
         if self.training and self.config.embedding_dropout:
             kept = dropout_mask((len(self.embedding), 1), self.config.embedding_dropout, vectors)
             vectors = vectors * kept[flat]

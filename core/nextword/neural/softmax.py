@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from nextword.errors import UserError
+from nextword.neural.devices import has_triton
 
 NEVER = -1e4  # a bias whose word gets a probability, and so a gradient, of exactly 0
 
@@ -88,26 +89,36 @@ class _CrossEntropy(torch.autograd.Function):
         narrow_weights = weights.to(features.dtype)
         weighted = features * narrow_weights[:, None]
         d_features, d_weight, d_bias = map(torch.empty_like, (features, weight, bias[None]))
-        chances = features.new_empty(len(features), 1)
-        block = None
+        losses, block = torch.empty_like(weights), None
         for rows in _row_blocks(features, len(weight)):
-            part, wanted = features[rows], targets[rows, None]
-            earlier = 0 if block is None else 1
+            part, earlier = features[rows], 0 if block is None else 1
             block = part.new_empty(len(part), len(weight)) if block is None else block[: len(part)]
-            torch.softmax(torch.addmm(bias, part, weight.T, out=block), 1, out=block)
-            block.scatter_(1, wanted, torch.gather(block, 1, wanted, out=chances[rows]) - 1)
+            torch.addmm(bias, part, weight.T, out=block)
+            _gradient_in_place(block, targets[rows], losses[rows])
             torch.mm(block, weight, out=d_features[rows])
             d_weight.addmm_(block.T, weighted[rows], beta=earlier)
             d_bias.addmm_(narrow_weights[None, rows], block, beta=earlier)
         ctx.save_for_backward(d_features.mul_(narrow_weights[:, None]), d_weight, d_bias[0])
-        losses = -chances[:, 0].to(weights.dtype).clamp_min(1e-37).log()
         ctx.mark_non_differentiable(losses)
         return losses @ weights, losses
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_loss: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        return *(gradient * d_loss for gradient in ctx.saved_tensors), None, None
+        d_features, d_weight, d_bias = ctx.saved_tensors
+        widening = d_loss[None]  # with an axis it sets the product's type, which saves a pass
+        return d_features * d_loss, d_weight * widening, d_bias * widening, None, None
+
+
+def _gradient_in_place(logits: Tensor, targets: Tensor, losses: Tensor) -> None:
+    """Replace `logits` by (probabilities - one-hot), and fill `losses`."""
+    if has_triton(logits):
+        from nextword.neural.softmax_cuda import gradient_in_place
+
+        return gradient_in_place(logits, targets, losses)
+    chances = torch.softmax(logits, 1, out=logits).gather(1, targets[:, None])
+    logits.scatter_(1, targets[:, None], chances - 1)
+    losses.copy_(chances[:, 0]).clamp_(min=1e-37).log_().neg_()
 
 
 class AdaptiveSoftmax(Softmax):
