@@ -90,14 +90,14 @@ def _count(
     )
     # Pieces number parts times shards, so both grow with a large corpus.
     tokens = int(word_counts.sum())
-    part_size = min(max(2 * settings.shard_tokens, tokens // 64), _MOST_PART_WORDS // order)
+    part_size = min(max(2 * settings.shard_tokens, tokens // 128), _MOST_PART_WORDS // order)
     parts: list[Part] = []
     for index, (source, ids) in enumerate(zip(sources, merged_ids, strict=True)):
         ids = capped_ids[ids if source.part_ids is None else ids[source.part_ids]]
         parts += renumber(source.parts(order, part_size), ids, scratch, f"ids-{index}")
 
     streamed = sum(source.word_counts.sum() for source in sources if not source.order)
-    output.require_space(4 * order * streamed)  # for the scattered records alone
+    output.require_space(2 * order * streamed)  # for the scattered records alone
     bounds = _plan(parts, order, settings.shard_tokens, scratch, executor)
     is_weighted = any(source.order for source in sources)
     most = 3 * max(settings.shard_tokens, sum(part.size for part in parts) // MAX_SHARDS)

@@ -76,7 +76,8 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(cli, words, cause):
     cli("prepare", write_lines("text.txt", LINES[:5]), "--out", "data")
     outcome = cli(*words.split(), "--out", "out", status=2)
 
-    assert cause in outcome.err and outcome.err.count("\n") == 1
+    [message] = [line for line in outcome.err.splitlines() if not line.startswith("Compiling")]
+    assert cause in message
     assert not Path("out").exists()
 
 

@@ -18,10 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from nextword.ngram.report import counts_report
+    from nextword_cli.compiling import announcing_compiles
     from nextword_pipelines.count import count
 
     settings = read_settings(args, CountSettings)
-    tables = count(args.sources, args.out, settings, executor=read_executor(args))
+    with announcing_compiles():
+        tables = count(args.sources, args.out, settings, executor=read_executor(args))
     note(counts_report(tables.stored.root.uri, tables.stored.manifest.info))
     if args.json:
         print(json.dumps(tables.stored.manifest.info))

@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from nextword.errors import UserError
 from nextword.ngram.count_files import CountFile
-from nextword.ngram.counts import Counts
+from nextword.ngram.counts import Counts, Pick, pick_all
 from nextword.ngram.layout import NO_WORD
 from nextword.ngram.settings import MAX_ORDER
 from nextword.ngram.sharding import Records
 from nextword.ngram.sources import Source
+from nextword.ordered import map_in_order
 from nextword.progress import Progress
 from nextword.storage.folder import Folder
 from nextword.text.codec import Codec
@@ -42,7 +43,7 @@ class FilePart:
     order: int
     listed_orders: tuple[int, ...] | None  # None if the counts are those of whole sentences
 
-    def records(self) -> tuple[Records, Counts]:
+    def records(self, pick: Pick = pick_all) -> tuple[Records, Counts]:
         rows = self.folder.read_arrays(self.name)
         ids, lengths, totals = rows["ids"].view(np.int32), rows["lengths"], rows["counts"]
         ends = np.cumsum(lengths, dtype=np.int64)
@@ -54,6 +55,8 @@ class FilePart:
         else:
             spans = [*self._incomplete(starts[is_used], ends[is_used], totals[is_used])]
         starts, ends, weights = map(np.concatenate, zip(*spans, strict=True))
+        picked = pick(len(weights))
+        starts, ends, weights = starts[picked], ends[picked], weights[picked]
         places = ends - np.arange(1, self.order + 1)[:, None]
         records = np.where(places >= starts, ids[np.maximum(places, 0)], np.int32(NO_WORD))
         is_ngram = records[0] != _BOS_ID
@@ -132,25 +135,31 @@ def _joined(blocks: Iterable[bytes]) -> Iterator[bytes]:
     yield b"".join(held)
 
 
+def _parsed(block: bytes) -> tuple[Spellings, Lengths, Counts, int]:
+    """The words, each line's number of them and its count, and how many lines are sound."""
+    text = view(block)
+    lines = np.count_nonzero(text == NEWLINE)
+    spellings, offsets = np.empty(len(text), np.uint8), np.zeros(len(text) // 2 + 2, np.int64)
+    lengths, totals = np.empty(lines, np.uint8), np.empty(lines, np.int64)
+    sound, words = _parse(text, spellings, offsets, lengths, totals)
+    return Spellings(offsets[: words + 1], spellings[: offsets[words]]), lengths, totals, sound
+
+
 def _rows(file: CountFile, table: WordTable) -> Iterator[tuple[Ids, Lengths, Counts]]:
     """By block: the n-grams' words end to end, their numbers of words, and their counts."""
     lines_before = 0
-    for block in _joined(file.blocks()):
-        text, lines = view(block), block.count(b"\n")
-        spellings, offsets = np.empty(len(text), np.uint8), np.zeros(len(text) // 2 + 2, np.int64)
-        lengths, totals = np.empty(lines, np.uint8), np.empty(lines, np.int64)
-        line, words = _parse(text, spellings, offsets, lengths, totals)
+    for words, lengths, totals, line in map_in_order(_parsed, _joined(file.blocks()), 1):
         fault = f"is not 1 to {MAX_ORDER} words and a count of at most {_MOST_DIGITS} digits"
-        ids = table.add_words(offsets[: words + 1], spellings[: offsets[words]])
+        ids = table.add_words(*words)
         if (misplaced := _first_misplaced_marker(ids, lengths[:line])) < line:
             line, fault = misplaced, f"has {BOS} or {EOS} inside an n-gram"
-        if line < lines:
+        if line < len(lengths):
             place = f"{'row' if file.is_parquet else 'line'} {lines_before + line + 1}"
             raise UserError(
                 f"{file.uri}, {place}, {fault}; mend it, or give --format if it is text."
             )
-        lines_before += lines
-        if words:
+        lines_before += len(lengths)
+        if len(ids):
             yield ids, lengths[lengths > 0], totals[lengths > 0]
 
 

@@ -1,5 +1,6 @@
 """The tasks that make count tables: sample, scatter, count a shard, and sum what shards share."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypedDict
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextword.ngram import counts
-from nextword.ngram.counts import SMALL_COUNTS, Context, CountLevel, Counts, Sums
+from nextword.ngram.counts import SMALL_COUNTS, Context, CountLevel, Counts, Pick, Sums, pick_all
 from nextword.ngram.layout import Bounds, bound
 from nextword.ngram.sharding import Records, keep_freed_memory, read_scattered, write_scattered
 from nextword.storage.folder import FileEntry, Folder
@@ -21,8 +22,8 @@ class Part(Protocol):
     def size(self) -> int:
         """About how many records it has."""
 
-    def records(self) -> tuple[Records, Counts | None]:
-        """Its records, in the ids of the tables being made, and their weights unless all are 1."""
+    def records(self, pick: Pick = pick_all) -> tuple[Records, Counts | None]:
+        """Its records, and their weights unless all are 1."""
 
 
 class Tally(TypedDict):
@@ -109,10 +110,9 @@ class CountJob:
 def sample_contexts(task: tuple[int, Part, float]) -> list[list[int]]:
     """The contexts of a seeded share of a part's records."""
     index, part, share = task
-    records = part.records()[0]
-    size = records.shape[1]
-    columns = np.random.default_rng(index).integers(max(size, 1), size=int(np.ceil(size * share)))
-    return records[1:, columns].tolist()
+    draw = np.random.default_rng(index).integers
+    records, _ = part.records(lambda size: draw(max(size, 1), size=math.ceil(size * share)))
+    return records[1:].tolist()
 
 
 def shared_contexts(bounds: Bounds) -> dict[Context, list[int]]:

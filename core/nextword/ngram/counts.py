@@ -4,7 +4,7 @@ Each shard counts its own records, from the root down. So the root, and any cont
 over shards, holds only part of its counts there; its sums are stored in a file of their own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Self
@@ -29,6 +29,7 @@ _ESCAPE = 255
 
 Counts = NDArray[np.int64]
 Context = tuple[int, ...]  # newest word first
+Pick = Callable[[int], Any]  # an index into so many records
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,11 @@ def count_records(records: Records, weights: Counts | None = None) -> list[Count
     ]
 
 
-def weighted_records(levels: Sequence[CountLevel]) -> tuple[Records, Counts]:
+def pick_all(_: int) -> slice:
+    return slice(None)
+
+
+def weighted_records(levels: Sequence[CountLevel], pick: Pick = pick_all) -> tuple[Records, Counts]:
     """The fewest records, with their weights, that `count_records` turns into these levels."""
     parts, weights = [], []
     for depth, level in enumerate(levels):
@@ -117,6 +122,7 @@ def weighted_records(levels: Sequence[CountLevel]) -> tuple[Records, Counts]:
             longer = levels[depth + 1]
             np.subtract.at(own, longer.suffixes, longer.counts.astype(np.int64))
         rows = np.flatnonzero((own != 0) | is_leaf)
+        rows = rows[pick(len(rows))]
         part = np.full((len(levels), len(rows)), NO_WORD, np.int32)
         part[: depth + 1] = (
             ngram_records(levels[1:], depth, rows) if depth else level.successors[rows]

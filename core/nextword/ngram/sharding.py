@@ -4,21 +4,25 @@ N-grams travel as records: an int32 array (order, n-grams) whose row 0 is the pr
 whose row d is the word d places before it, or NO_WORD past the n-gram's start.
 """
 
+import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+from pyarrow import fs
 
 from nextword.ngram.layout import NO_WORD, Bounds, Index
-from nextword.storage.folder import Folder
+from nextword.storage.folder import Folder, damaged
 from nextword.text.octets import kernel
 
 Records = NDArray[np.int32]
 Rows = NDArray[np.int64]
+Halves = NDArray[np.uint16]
 
 MAX_SHARDS = 1024
 SAMPLES_PER_SHARD = 128
+_ESCAPE = 0xFFFF
 _SLACK = 0.4  # how far a cut may stray from its even place, in shards, to fall between whole words
 
 
@@ -67,15 +71,21 @@ def write_scattered(
 ) -> list[int]:
     """Write a scratch file from which each shard can read its own records; return their numbers.
 
-    It holds the shards' starts, then each shard's (order, n) block, then the values in that order.
+    A header gives where each shard's piece starts, in records and in bytes. A piece has the values,
+    the (order, n) words + 1 in 16 bits, and then in 32 bits the few words that did not fit.
     """
-    (columns, starts), blocks = partition(bounds, records[1:]), np.empty(records.size, np.int32)
+    columns, starts = partition(bounds, records[1:])
+    blocks = np.empty(records.size, np.int32)
     _gather_blocks(records, columns, starts, blocks)
+    gathered = np.empty(0, np.uint16) if values is None else values[columns].view(np.uint16)
+    header = np.zeros((len(starts), 2), np.int64)
+    header[:, 0] = starts
+    # Only the pages that are written take memory, so the room for the worst case is free.
+    pieces = np.empty(len(gathered) + 3 * records.size + 2, np.uint16)
+    _narrow(blocks, gathered, header, pieces)
     with folder.create(name) as stream:
-        stream.write(starts)
-        stream.write(blocks)
-        if values is not None:
-            stream.write(values[columns])
+        stream.write(header)
+        stream.write(pieces[: header[-1, 1] // 2])
     return np.diff(starts).tolist()
 
 
@@ -88,21 +98,19 @@ def read_scattered(
     dtype: DTypeLike | None = None,
 ) -> Iterator[tuple[Records, NDArray[Any] | None]]:
     """One shard's records from each file that has any, with their values if `dtype` is given."""
-    filesystem, header, record = folder.filesystem, 8 * (shards + 1), 4 * order
+    filesystem = fs.LocalFileSystem() if folder.is_local else folder.filesystem  # not mapped
+    width = 0 if dtype is None else np.dtype(dtype).itemsize
     for name in names:
         with filesystem.open_input_file(folder.path(name)) as source:
-            starts = np.frombuffer(source.read_buffer(header), np.int64)
-            start, size = int(starts[shard]), int(starts[shard + 1] - starts[shard])
-            if not size:
+            first, start, last, end = struct.unpack("4q", source.read_at(32, 16 * shard))
+            if not (size := last - first):
                 continue
-            source.seek(header + record * start)
-            records = np.frombuffer(source.read_buffer(record * size), np.int32)
-            values = None
-            if dtype is not None:
-                width = np.dtype(dtype).itemsize
-                source.seek(header + record * int(starts[-1]) + width * start)
-                values = np.frombuffer(source.read_buffer(width * size), dtype)
-        yield records.reshape(order, size), values
+            piece = source.read_at(end - start, 16 * (shards + 1) + start)
+        if not size * (width + 2 * order) <= len(piece) == end - start:
+            raise damaged(folder / name)
+        records = np.empty((order, size), np.int32)
+        _widen(np.frombuffer(piece, np.uint16, offset=width * size), records.ravel())
+        yield records, None if dtype is None else np.frombuffer(piece, dtype, size)
 
 
 def _owners(bounds: Bounds, contexts: Records) -> NDArray[np.uint16]:
@@ -157,3 +165,35 @@ def _gather_blocks(records: Records, columns: Index, starts: Rows, blocks: Recor
             row = blocks[len(records) * starts[shard] + place * len(own) :]
             for at in range(len(own)):
                 row[at] = words[own[at]]
+
+
+@kernel
+def _narrow(blocks: Records, values: Halves, header: Rows, pieces: Halves) -> None:
+    size = max(header[-1, 0], 1)
+    order, width, end = len(blocks) // size, len(values) // size, 0
+    for shard in range(len(header) - 1):
+        first, last = header[shard, 0], header[shard + 1, 0]
+        own, words = values[width * first : width * last], blocks[order * first : order * last]
+        piece = pieces[end:]
+        for at in range(len(own)):
+            piece[at] = own[at]
+        small, large, used = piece[len(own) :], piece[len(own) + len(words) :], np.uint64(0)
+        for at in range(len(words)):
+            word = np.int64(words[at]) + 1
+            small[at] = min(word, _ESCAPE)
+            large[used], large[used + np.uint64(1)] = word, word >> 16
+            used += np.uint64(2 * (word >= _ESCAPE))
+        end += len(own) + len(words) + np.int64(used)
+        header[shard + 1, 1] = 2 * end
+
+
+@kernel
+def _widen(piece: Halves, words: Records) -> None:
+    for at in range(len(words)):
+        words[at] = piece[at] - 1
+    at = np.uint64(0)
+    for large in range(len(words), len(piece) - 1, 2):
+        while at + np.uint64(1) < len(words) and piece[at] != _ESCAPE:
+            at += np.uint64(1)
+        words[at] = (np.int64(piece[large + 1]) << 16 | piece[large]) - 1
+        at += np.uint64(at + np.uint64(1) < len(words))

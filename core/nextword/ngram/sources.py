@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from nextword.errors import UserError
 from nextword.ngram import counts
 from nextword.ngram.counting import Part
-from nextword.ngram.counts import Counts, CountTables
+from nextword.ngram.counts import Counts, CountTables, Pick, pick_all
 from nextword.ngram.layout import NO_WORD, Index, shard_name
 from nextword.ngram.sharding import Records
 from nextword.storage.dataset import Dataset, read_shard
@@ -49,7 +49,7 @@ class StreamPart:
     bos: int
     eos: int
 
-    def records(self) -> tuple[Records, None]:
+    def records(self, pick: Pick = pick_all) -> tuple[Records, None]:
         depth = self.order - 1
         pieces = [np.full(self.order, self.eos, np.uint32)]  # read only at the stream's start
         pieces += [read_shard(self.data, name, self.words) for name in self.names]
@@ -60,7 +60,7 @@ class StreamPart:
         stream = np.concatenate(ids).view(np.int32)
         records = np.empty((self.order, max(len(stream) - depth, 0)), np.int32)
         _windows(stream, self.bos, self.eos, records)
-        return records, None
+        return records[:, pick(records.shape[1])], None
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,9 @@ class TablePart:
     order: int
     words: int
 
-    def records(self) -> tuple[Records, Counts]:
+    def records(self, pick: Pick = pick_all) -> tuple[Records, Counts]:
         levels = counts.read_count_shard(self.data, self.shard, self.order)
-        records, weights = counts.weighted_records(levels)
+        records, weights = counts.weighted_records(levels, pick)
         if records.max(initial=0) >= self.words or records.min(initial=0) < NO_WORD:
             raise damaged(self.data / shard_name(self.shard))
         return records, weights
@@ -91,8 +91,8 @@ class Renumbered:
     def size(self) -> int:
         return self.part.size
 
-    def records(self) -> tuple[Records, Counts | None]:
-        records, weights = self.part.records()
+    def records(self, pick: Pick = pick_all) -> tuple[Records, Counts | None]:
+        records, weights = self.part.records(pick)
         return self.folder.read_arrays(self.name)["ids"][records], weights
 
 

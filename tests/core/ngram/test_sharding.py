@@ -31,6 +31,7 @@ def test_one_repeated_context_gives_one_shard():
 @pytest.mark.parametrize("shards", [1, 7, 300])
 def test_each_shard_reads_back_just_its_own_records(shards, tmp_path):
     records, folder = skewed(1, 4, 2000), Folder.at(tmp_path)
+    records[[0, 3], ::3] = np.resize([-1, 65533, 65534, 65535, 2**31 - 1], (2, 667))  # past 16 bits
     bounds, values = plan_bounds(records[1:, :500], shards), np.arange(2000)
     owners = np.array(plain_owners(bounds, records[1:]))
     sizes = write_scattered(folder, "a", bounds, records, values)
