@@ -4,22 +4,16 @@ As there, scores are log10, and text is split at ASCII white space with no other
 """
 
 import os
-from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial, total_ordering
+from functools import total_ordering
 from math import isfinite
-from typing import Any, NamedTuple
-
-import numpy as np
-from numba import typeof
+from typing import NamedTuple
 
 from nextword.errors import UserError
 from nextword.loading import load
-from nextword.ngram import stepping
-from nextword.ngram.join import bos_logprob
-from nextword.ngram.model import HistoryModel, NgramModel
-from nextword.ngram.quantized import QuantizedModel
+from nextword.ngram.binding import NO_HISTORY, sentence_scorer, word_scorer
+from nextword.ngram.model import HistoryModel
 
 __all__ = [
     "ARPALoadComplain",
@@ -30,8 +24,6 @@ __all__ = [
     "Model",
     "State",
 ]
-
-_NO_HISTORY = array("I", [0] * stepping.STATE_FIELDS)
 
 
 class LoadMethod:
@@ -64,7 +56,7 @@ class State:
     __slots__ = ("_ids",)
 
     def __init__(self) -> None:
-        self._ids = _NO_HISTORY[:]
+        self._ids = NO_HISTORY[:]
 
     def _key(self) -> bytes:
         return self._ids[: self._ids[0] + 1].tobytes()
@@ -93,15 +85,13 @@ class Model:
             model = load(name)
         except UserError as error:
             raise OSError(f"Cannot read model '{name}' ({error})") from None
-        if not isinstance(model, NgramModel | QuantizedModel):
+        if not isinstance(model, HistoryModel):
             raise OSError(f"Cannot read model '{name}' (it is not an n-gram model)")
         self._model, self.order = model, model.order
         self.path = os.fsencode(name if ":/" in name else os.path.abspath(name))
-        facts = _facts(model)
-        self._step = _bound(stepping.step, model, facts, _NO_HISTORY, b"", _NO_HISTORY)
-        self._sentence = _bound(stepping.sentence, model, facts, b"", True, True)
+        self._step, self._sentence = word_scorer(model), sentence_scorer(model)
         self._beginning = State()
-        self._step(_NO_HISTORY, b"<s>", self._beginning._ids)
+        self._step(NO_HISTORY, b"<s>", self._beginning._ids)
 
     def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float:
         text = sentence if isinstance(sentence, bytes) else str.encode(sentence)
@@ -117,7 +107,7 @@ class Model:
         self, sentence: str | bytes, bos: bool = True, eos: bool = True
     ) -> Iterator[tuple[float, int, bool]]:
         """Each word's log10 probability, matched length, and whether it is unknown."""
-        ids = (self._beginning._ids if bos else _NO_HISTORY)[:]
+        ids = (self._beginning._ids if bos else NO_HISTORY)[:]
         for word in _words(sentence) + [b"</s>"] * bool(eos):
             yield self._step(ids, word, ids)
 
@@ -152,21 +142,3 @@ LanguageModel = Model
 
 def _words(sentence: str | bytes) -> list[bytes]:
     return (sentence if isinstance(sentence, bytes) else str.encode(sentence)).split()
-
-
-def _facts(model: NgramModel | QuantizedModel) -> stepping.Facts:
-    words, is_tree = model.vocabulary, isinstance(model, NgramModel)
-    return (
-        model.tree.address if isinstance(model, NgramModel) else model.address,
-        *(is_tree, isinstance(model, NgramModel) and not model.traits.has_arpa_form),
-        *(model.order, words.unk_id, words.bos_id, words.eos_id),
-        max(bos_logprob(model), float(np.finfo(np.float32).min)),
-    )
-
-
-def _bound(
-    kernel: Any, model: HistoryModel, facts: stepping.Facts, *examples: Any
-) -> Callable[..., Any]:
-    """The kernel's compiled entry point, which spares each call Numba's search for a signature."""
-    known = (model.vocabulary.table, facts)
-    return partial(kernel.compile(tuple(map(typeof, (*known, *examples)))), *known)

@@ -3,7 +3,10 @@ import re
 
 from nextword.errors import UserError
 from nextword.ngram.arpa import is_arpa
+from nextword.progress import note
 from nextword_cli.finishing import add_common, report
+from nextword_cli.options import add_settings, given_settings, read_settings
+from nextword_serving.settings import OnnxSettings
 
 _COUNT_FILE = re.compile(r"\.(parquet|(txt|counts)(\.gz|\.bz2|\.xz|\.zst)?)$", re.IGNORECASE)
 
@@ -21,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--tokenizer", metavar="T", help="of an ARPA file (default: whitespace)")
     add_common(parser)
+    add_settings(parser, OnnxSettings, title="for ONNX", skip=("quantize",))
 
 
 def run(args: argparse.Namespace) -> None:
@@ -29,12 +33,25 @@ def run(args: argparse.Namespace) -> None:
     from nextword.storage.folder import Folder
 
     executor = ThreadExecutor(args.workers)
-    if _COUNT_FILE.search(args.out):
+    if args.out.lower().endswith(".onnx"):
+        _write_onnx(args)
+    elif given_settings(args, OnnxSettings).keys() - {"quantize"}:
+        raise UserError("--form, --sos-id and --eos-id apply to ONNX; end OUT in .onnx.")
+    elif _COUNT_FILE.search(args.out):
         _write_counts(args)
     else:
         options = {"quantize": args.quantize, "tokenizer": args.tokenizer}
         return report(args, convert(args.source, args.out, **options, executor=executor))
     report(args, Written([], Folder.at(args.out).info().size))
+
+
+def _write_onnx(args: argparse.Namespace) -> None:
+    from nextword.loading import load
+    from nextword_serving.onnx_export import export_onnx
+
+    settings = read_settings(args, OnnxSettings)
+    exported = export_onnx(load(args.source, args.tokenizer), args.out, settings)
+    note(f"onnxruntime agrees with the model to {exported.error_nats:.2g} nats a token.")
 
 
 def _write_counts(args: argparse.Namespace) -> None:

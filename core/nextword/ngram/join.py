@@ -13,7 +13,7 @@ import numpy as np
 
 from nextword.executor import Executor
 from nextword.ngram import walk
-from nextword.ngram.layout import NO_WORD, Bounds, Level, Values, WrittenShard, damaged, write_shard
+from nextword.ngram.layout import NO_WORD, Bounds, Level, Values, WrittenShard, write_shard
 from nextword.ngram.model import HistoryModel, NgramModel
 from nextword.ngram.sharding import (
     MAX_SHARDS,
@@ -24,7 +24,7 @@ from nextword.ngram.sharding import (
     write_scattered,
 )
 from nextword.ngram.tree import levels_from_records, ngram_records
-from nextword.storage.folder import Folder
+from nextword.storage.folder import Folder, damaged
 from nextword.storage.output import Output
 from nextword.text.octets import helper
 
@@ -57,12 +57,6 @@ def inherited(model: HistoryModel) -> dict[str, Any]:
     """The facts that a model hands on to one that is derived from it."""
     info = model.stored.manifest.info
     return {key: info[key] for key in _INHERITED if key in info}
-
-
-def bos_logprob(model: HistoryModel) -> float:
-    """What an ARPA file lists for `<s>`, which is never predicted: as it was read, or else 0."""
-    value = inherited(model).get("bos_logprob")
-    return value if isinstance(value, float) else 0.0
 
 
 def ngram_counts(model: NgramModel) -> list[int]:

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from nextword.model import Ids, Logprobs, State
 from nextword.ngram import packing, trie
-from nextword.ngram.layout import ROOT_FILE, damaged
+from nextword.ngram.layout import ROOT_FILE
 from nextword.ngram.model import HistoryModel
 from nextword.ngram.settings import MAX_ORDER
+from nextword.storage.folder import damaged
 from nextword.storage.manifest import MANIFEST, Stored
 
 KIND = "ngram-quantized"

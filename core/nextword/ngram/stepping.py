@@ -1,5 +1,8 @@
 """Scores one word, or one sentence, straight from its bytes: the kernels of `nextword.kenlm`.
 
+Of `tree` and `compact`, the addresses of an exact and of a quantised model, one is None, and Numba
+compiles only the other's code.
+
 A state is an array of 32-bit fields: the history's length, then its ids, oldest first.
 """
 
@@ -16,17 +19,26 @@ from nextword.text.word_table import Table, find_word
 
 STATE_FIELDS = MAX_ORDER + 1
 
-# The model's address; whether it is a tree or a trie; whether even an unlisted history bears on a
-# score; the order; the ids of <unk>, <s> and </s>; and the log-probability of <s> as a word.
-Facts = tuple[int, bool, bool, int, int, int, int, float]
+# Whether even an unlisted history bears on a score; the order; the ids of <unk>, <s> and </s>; and
+# the log-probability of <s> as a word.
+Facts = tuple[bool, int, int, int, int, float]
 
 
 @helper
-def _reach(facts: Facts, ids: Any, start: int, end: int) -> tuple[int, float]:
+def _reach(
+    tree: int | None, compact: int | None, ids: Any, start: int, end: int
+) -> tuple[int, float]:
     """How many of a history's last words can bear on a score, and the sum of their back-offs."""
-    tree, is_tree = facts[:2]
-    if not is_tree:
-        return trie.reach(tree, ids, start, end)
+    length, total = 0, 0.0
+    if compact is not None:
+        length, total = trie.reach(compact, ids, start, end)
+    if tree is not None:
+        length, total = _reach_in_tree(tree, ids, start, end)
+    return length, total
+
+
+@helper
+def _reach_in_tree(tree: int, ids: Any, start: int, end: int) -> tuple[int, float]:
     depth, length, total = 0, 0, 0.0
     level, node = walk.newest(tree, np.int64(ids[end - 1])) if start < end else (0, -1)
     while node >= 0:
@@ -41,23 +53,31 @@ def _reach(facts: Facts, ids: Any, start: int, end: int) -> tuple[int, float]:
 
 
 @njit(cache=True, _nrt=False)
-def step(words: Table, facts: Facts, before: Any, text: Any, after: Any) -> tuple[float, int, bool]:
+def step(
+    tree: int | None,
+    compact: int | None,
+    words: Table,
+    facts: Facts,
+    before: Any,
+    text: Any,
+    after: Any,
+) -> tuple[float, int, bool]:
     """(log10 probability, matched order, is unknown) of a word. The two states may be one."""
-    address, is_tree, needs_all, order, unk, bos, _, bos_logprob = facts
+    needs_all, order, unk, bos, _, bos_logprob = facts
     word, length = find_word(words, text, 0, len(text), unk), min(np.int64(before[0]), order - 1)
     skipped = before[0] - length  # only if the state comes from a model of higher order
     for at in range(1, length + 1):
         after[at] = before[at + skipped]
     after[length + 1], end = word, length + 2
-    if is_tree:
-        logprob, matched, _ = walk.logprob(address, after, 1, length + 1)
-    else:
-        logprob, matched = trie.logprob(address, after, 1, length + 1)
+    if tree is not None:
+        logprob, matched, _ = walk.logprob(tree, after, 1, length + 1)
+    if compact is not None:
+        logprob, matched = trie.logprob(compact, after, 1, length + 1)
     if word == bos and matched <= 1:
-        logprob = bos_logprob + _reach(facts, after, 1, length + 1)[1]
+        logprob = bos_logprob + _reach(tree, compact, after, 1, length + 1)[1]
     kept = min(length + 1, order - 1)
     if not needs_all:
-        kept = _reach(facts, after, end - min(kept, matched), end)[0]
+        kept = _reach(tree, compact, after, end - min(kept, matched), end)[0]
     for at in range(kept):
         after[1 + at] = after[end - kept + at]
     after[0] = kept
@@ -70,9 +90,17 @@ def _is_space(byte: int) -> bool:
 
 
 @njit(cache=True)
-def sentence(words: Table, facts: Facts, text: Any, has_bos: bool, has_eos: bool) -> float:
+def sentence(
+    tree: int | None,
+    compact: int | None,
+    words: Table,
+    facts: Facts,
+    text: Any,
+    has_bos: bool,
+    has_eos: bool,
+) -> float:
     """The log10 probability of the words of a text; -inf if one of them is `<s>`."""
-    address, is_tree, _, _, unk, bos, eos, _ = facts
+    _, _, unk, bos, eos, _ = facts
     ids = np.empty(len(text) // 2 + 3, np.uint32)
     ids[0], size, end = bos, 1, 0
     while end < len(text):
@@ -88,10 +116,10 @@ def sentence(words: Table, facts: Facts, text: Any, has_bos: bool, has_eos: bool
         ids[: np.int64(has_bos)],
         np.empty(0, np.int64),
     )
-    if is_tree:
-        logprobs, _ = lockstep.score_spans(address, tokens, spans, history, bos, -1)
-    else:
-        logprobs, _ = trie.score_spans(address, tokens, spans, history, bos, -1)
+    if tree is not None:
+        logprobs, _ = lockstep.score_spans(tree, tokens, spans, history, bos, -1)
+    if compact is not None:
+        logprobs, _ = trie.score_spans(compact, tokens, spans, history, bos, -1)
     total = 0.0
     for logprob in logprobs:
         total += logprob

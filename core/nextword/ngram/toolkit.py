@@ -5,6 +5,7 @@ ARPA file if it ends in `.arpa` or `.lm`, with or without `.gz`, `.bz2`, `.xz` o
 """
 
 import os
+import re
 import shutil
 import tempfile
 import weakref
@@ -34,6 +35,8 @@ from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import Stored
 from nextword.storage.output import Output, check_claimable
 from nextword.text.files import find_files
+
+_FOREIGN_ENDING = re.compile(r"\.(bin|binary|klm|trie|fst|gz|bz2|xz|zst|zip|pt|json|csv)$")
 
 Source = LanguageModel | PathLike
 Build = Callable[[Folder], Stored]
@@ -67,6 +70,11 @@ def convert(
     `tokenizer` is for an ARPA source.
     """
     executor = executor or ThreadExecutor()
+    if not is_arpa(out) and (ending := _FOREIGN_ENDING.search(os.fspath(out))):
+        raise UserError(
+            f"nextword cannot write a model as a {ending[0]} file; give a folder, or FILE.arpa, "
+            "which KenLM's build_binary and other tools read."
+        )
     if quantize and is_arpa(out):
         raise UserError(f"A quantised model is a folder, and {out} names an ARPA file; rename it.")
     if quantize:

@@ -17,7 +17,7 @@ from nextword.ngram import packing
 from nextword.ngram.layout import Index, Values
 from nextword.ngram.packing import packed_at
 from nextword.ngram.sharding import Records
-from nextword.ngram.walk import field, value_at
+from nextword.ngram.walk import choose, field, value_at, worth_searching
 from nextword.text.octets import helper, kernel
 
 ORDER, WORDS, UNIGRAMS, PIECES, LEVELS, HEADS = range(6)
@@ -43,10 +43,10 @@ def _run(level: int, row: int) -> tuple[int, int]:
 
 @helper
 def _find(level: int, start: int, end: int, key: int) -> int:
-    size = end - start
+    size = worth_searching(end - start, key)
     while size > 1:
         half = size >> 1
-        start += half * (packed_at(level + 8 * KEYS, start + half) <= key)
+        start += choose(packed_at(level + 8 * KEYS, start + half) <= key, half, 0)
         size -= half
     return start if size and packed_at(level + 8 * KEYS, start) == key else -1
 
@@ -56,7 +56,7 @@ def _unigram_row(trie: int, word: int) -> tuple[int, int]:
     piece, size = 0, field(trie, PIECES)
     while size > 1:
         half = size >> 1
-        piece += half * (field(trie, HEADS + piece + half) <= word)
+        piece += choose(field(trie, HEADS + piece + half) <= word, half, 0)
         size -= half
     level = field(trie, LEVELS) + piece * field(trie, ORDER) * _LEVEL_BYTES
     return level, word - field(trie, HEADS + piece)

@@ -152,7 +152,7 @@ def _any_number(text: Bytes, at: int, end: int) -> float:
         sign = text[at + 1]
         at, exponent, length = _digits(text, at + 1 + (sign in (_MINUS, _PLUS)), 0.0)
         has_digits &= length > 1
-        value *= 10.0 ** (-exponent if sign == _MINUS else exponent)
+        value *= 10.0 ** (-exponent if sign == _MINUS else min(exponent, 300))
     return value / scale if has_digits and at == end else np.nan
 
 

@@ -56,11 +56,7 @@ def read_arpa(
         with Output(out, layout.KIND, settings, inputs) as output:
             if output.finished:
                 return output.finished
-            try:
-                reader = _Reader(sections, counts, output, executor or ThreadExecutor())
-            except UserError:
-                output.scratch.delete()
-                raise
+            reader = _Reader(sections, counts, output, executor or ThreadExecutor())
             if side and side.get("vocabulary") != reader.vocabulary.fingerprint:
                 note(
                     f"{tokenizer_path(name)} was written for other words than those of {name}. "

@@ -8,7 +8,8 @@ from nextword.errors import UserError
 from nextword.executor import usable_cores
 from nextword.ngram.arpa import tokenizer_path
 from nextword.ngram.arpa.formatting import LineFormatter
-from nextword.ngram.join import bos_logprob, listed, ngram_counts
+from nextword.ngram.binding import bos_logprob
+from nextword.ngram.join import listed, ngram_counts
 from nextword.ngram.model import NgramModel
 from nextword.ordered import map_in_order
 from nextword.progress import Progress, note

@@ -1,0 +1,116 @@
+"""The commands that write a model from finished models: convert, mix and prune."""
+
+from pathlib import Path
+
+import kenlm
+import pytest
+
+import nextword
+from arpa_oracle import TINY, Arpa, built
+from nextword.mixture import MixtureModel
+from ngram_oracle import random_lines
+from ngram_support import make_counts, write_lines
+from small_models import Zoo, sentences
+
+
+def test_the_vosk_recipe_takes_three_commands(cli):
+    built("generic", order=4)
+    Path("shipped.lm").write_text(Path("generic.arpa").read_text().replace("<unk>", "[unk]"))
+    write_lines("extra.txt", ["turn on the w0", "turn off the w1"])
+    options = ["--tokenizer", "whitespace", "--order", 4, "--smoothing", "witten-bell"]
+
+    cli("ngram", "extra.txt", *options, "--out", "extra.lm.gz")
+    mixing = cli("mix", "shipped.lm", "extra.lm.gz", "--weights", "0.95,0.05", "--out", "mix.lm.gz")
+    (result,) = cli(
+        "prune", "mix.lm.gz", "--threshold", 3e-8, "--order", 3, "--out", "small.lm.gz", "--json"
+    ).json
+
+    assert "approximate where it backs off" in mixing.err
+    small = Arpa("small.lm.gz")
+    assert (small.order, small.unknown, sum(result["ngrams"])) == (3, "[unk]", len(small.logprobs))
+    assert ("turn", "on", "the") in small.logprobs
+    small.assert_sums_to_one()
+    assert kenlm.Model("small.lm.gz").order == 3
+
+
+def test_every_form_of_a_model_evaluates_alike(cli):
+    built("m", vocab_size=20)
+    text = write_lines("test.txt", random_lines(5))
+    cli("convert", "m.arpa", "folder")
+    cli("convert", "folder", "copy")
+    cli("convert", "copy", "small", "--quantize")
+    cli("prune", "small", "--threshold", 0, "--out", "pruned")
+    cli("mix", "small", "m.arpa", "--tune", text, "--out", "mixed")
+
+    forms = ["m", "m.arpa", "folder", "copy", "small", "pruned", "mixed"]
+    first, *others = cli("eval", *forms, "--text", text, "--json").json
+
+    for result in others:
+        assert result["perplexity"] == pytest.approx(first["perplexity"], rel=2e-3)
+    for folder in forms[2:]:
+        cli("info", folder, "--verify")
+
+
+def test_an_arpa_file_takes_the_tokenizer_that_is_named(cli):
+    Path("m.arpa").write_text(TINY)
+
+    cli("convert", "m.arpa", "model", "--tokenizer", "char")
+
+    assert nextword.load("model").score("ab") == nextword.load("m.arpa").score("a b")
+
+
+def test_mix_and_convert_hand_other_families_on(cli, tmp_path):
+    zoo, text = Zoo(tmp_path), write_lines("dev.txt", sentences(30, seed=3))
+    ngram, neural = zoo.path("ngram"), zoo.path("neural")
+
+    (result,) = cli("mix", ngram, neural, "--tune", text, "--out", "both", "--json").json
+    cli("mix", ngram, ngram, "--weights", "0.5,0.5", "--exact", "--out", "exact")
+    cli("convert", "both", "copy")
+    cli("convert", neural, "m.onnx", "--form", "streaming")
+
+    assert result["weights"][0] > 0.9
+    assert all(isinstance(nextword.load(name), MixtureModel) for name in ("copy", "exact"))
+    assert b"next_h0" in Path("m.onnx").read_bytes()
+    for words in (["mix", ngram, neural, "--weights", ".5,.5", "--out"], ["convert", neural]):
+        assert "is not an n-gram model" in cli(*words, "m.arpa", status=2).err
+
+
+def test_convert_writes_counts_by_the_ending(cli):
+    built("m", ["a b", "a b"])
+    make_counts("m-text", "counts", order=2)
+
+    cli("convert", "counts", "counts.txt")
+
+    assert "a b\t2" in Path("counts.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("convert absent.arpa out", "does not exist"),
+        ("convert m.arpa out.arpa --quantize", "is a folder"),
+        ("convert m.arpa out.txt", "no counts"),
+        ("convert m.arpa out.bin", "cannot write"),
+        ("convert m.arpa out --sos-id 1", "apply to ONNX"),
+        ("convert m.arpa notes", "holds other files"),
+        ("prune m.arpa --out out", "nothing to prune by"),
+        ("prune m.arpa --out out --threshold 1e-8 --max-ngrams 9", "give one of them"),
+        ("prune m.arpa --out out --threshold 8", "from 0 to 1"),
+        ("prune m.arpa --out out --max-ngrams 2", "below the model's 5 unigrams"),
+        ("prune m.arpa --out notes --order 2", "holds other files"),
+        ("mix m.arpa --out out --weights 1", "two models or more"),
+        ("mix m.arpa m.arpa --out out --weights 0.5", "one weight for each"),
+        ("mix m.arpa m.arpa --out out --weights 3,1", "add up to 1"),
+        ("mix m.arpa m.arpa --out out --tune absent.txt", "does not exist"),
+        ("mix m.arpa m.arpa --out out.arpa --weights .5,.5 --exact", "no ARPA form"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_writes_nothing(cli, words, cause):
+    Path("m.arpa").write_text(TINY)
+    Path("notes").mkdir()
+    Path("notes/keep.txt").write_text("mine")
+
+    (message,) = cli(*words.split(), status=2).err.splitlines()
+
+    assert cause in message
+    assert sorted(map(str, Path().rglob("*"))) == ["m.arpa", "notes", "notes/keep.txt"]
