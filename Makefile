@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 CORPUS ?= demo/python.txt
 MINUTES ?= 2.5
 
-.PHONY: demo test lint
+.PHONY: demo test lint tools
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -27,3 +27,9 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The S3 server of infra/stack.py, and the checkers of infra/. Their tests skip without them.
+tools: .tools/bin/weed
+
+.tools/bin/weed:
+	micromamba create --quiet --yes --prefix ./.tools --channel conda-forge seaweedfs shellcheck docker-compose

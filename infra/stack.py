@@ -127,6 +127,7 @@ class Stack:
         raise SystemExit(f"The stack did not start in time; see the logs in {self.folder}.")
 
     def _s3(self) -> Callable[[], object]:
+        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")  # or Arrow asks for a region
         from pyarrow import fs
 
         ports = iter(free_ports(8))
@@ -139,13 +140,10 @@ class Stack:
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
-        os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-        # The master remembers its address, which is new each time; the volumes keep the data.
-        shutil.rmtree(self.folder / "s3/master", ignore_errors=True)
-        (self.folder / "s3/master").mkdir(parents=True)
+        (self.folder / "s3").mkdir(exist_ok=True)
         self.launch(
             "s3",
-            f"weed server -ip={HOST} -ip.bind={HOST} -dir=s3 -master.dir=s3/master "
+            f"weed server -ip={HOST} -ip.bind={HOST} -dir=s3 "
             "-master.telemetry=false -master.peers=none -master.volumeSizeLimitMB=1024 "
             "-volume.max=0 -volume.preStopSeconds=0 -s3 -s3.iam=false -s3.port.iceberg=0 "
             "-filer.localSocket=filer.sock -s3.localSocket=s3.sock "

@@ -81,6 +81,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"nextword: {error}", file=sys.stderr)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}." if error.filename else error
+        if "AWS Error" in str(cause):
+            cause = f"{cause} Check the bucket's name, your credentials and AWS_ENDPOINT_URL."
         print(f"nextword: {cause}", file=sys.stderr)
     except KeyboardInterrupt:
         print("nextword: interrupted.", file=sys.stderr)

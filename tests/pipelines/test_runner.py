@@ -25,8 +25,8 @@ def test_results_come_in_the_order_of_the_tasks_and_nothing_is_printed(executor,
 
 
 def test_workers_overlap(executor):
-    both = threading.Barrier(2, timeout=20)
-    assert sorted(executor(2).map("meet", lambda _: both.wait(), [0, 1], Folder.at("s"))) == [0, 1]
+    everyone, five = threading.Barrier(5, timeout=20), [*range(5)]
+    assert sorted(executor(5).map("meet", lambda _: everyone.wait(), five, Folder.at("s"))) == five
 
 
 def test_an_error_arrives_unchanged_and_a_rerun_skips_finished_tasks(executor):

@@ -147,7 +147,7 @@ def open_file(uri: str) -> Iterator[io.BufferedReader]:
     elif "://" in uri:
         file = Folder.at(uri)
         with file.filesystem.open_input_file(file.path()) as remote:
-            yield io.BufferedReader(_RawStream(remote, uri), 1 << 20)
+            yield io.BufferedReader(_RawStream(remote, uri), 1 << 16)
     else:
         with open(uri, "rb", buffering=1 << 16) as local:
             yield local  # type: ignore[misc]

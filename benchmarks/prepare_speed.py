@@ -1,0 +1,175 @@
+"""Times `prepare` beside a word-by-word Beam pipeline and Hugging Face tokenizers, in one run.
+
+    python benchmarks/prepare_speed.py TEXT --work DIR [--only peers files dask] [--runs 3]
+
+tokenizers 1.0 cannot train, so it is handed the vocabulary and only encodes. `--old-tokenizers DIR`
+adds the whole job under a release that can: `pip install --target DIR 'tokenizers<1'`.
+"""
+
+import argparse
+import os
+import runpy
+import statistics
+import subprocess
+import sys
+import time
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+from ngram_build import NEXTWORD, measure, remove
+
+SMALL_FILES = 10_000
+BEAM_LINES = 30_000  # its rate is taken on the start of the text, as the whole would take minutes
+PRE_TOKENIZERS = {"whitespace": "WhitespaceSplit", "word": "Whitespace"}
+
+
+def word_by_word(text, out):
+    """Count the words, number them by frequency, and write each line's ids."""
+    import apache_beam as beam
+
+    def number(counts):
+        ranked = sorted(counts, key=lambda pair: (-pair[1], pair[0]))
+        return {word: rank for rank, (word, _) in enumerate(ranked)}
+
+    options = ["--runner=FnApiRunner", "--direct_running_mode=in_memory", "--direct_num_workers=2"]
+    with beam.Pipeline(argv=options) as pipeline:
+        lines = pipeline | beam.io.ReadFromText(str(text))
+        counts = lines | beam.FlatMap(str.split) | beam.combiners.Count.PerElement()
+        ids = beam.pvalue.AsSingleton(counts | beam.combiners.ToList() | beam.Map(number))
+        encoded = lines | beam.Map(lambda line, ids: [ids[word] for word in line.split()], ids)
+        encoded | beam.io.WriteToText(str(out))
+
+
+def hugging_face(text, out, name, dataset):
+    import tokenizers
+    from tokenizers import models, pre_tokenizers
+
+    if dataset:
+        import pyarrow as pa
+
+        (path,) = Path(dataset).glob("data-*/vocabulary.arrow")
+        words = pa.ipc.open_file(path).read_all()["word"].to_pylist()
+        model = models.WordLevel({word: at for at, word in enumerate(words)}, "<unk>")
+    else:
+        model = models.WordLevel(unk_token="<unk>")
+    tokenizer = tokenizers.Tokenizer(model)
+    tokenizer.pre_tokenizer = getattr(pre_tokenizers, PRE_TOKENIZERS[name])()
+    if dataset:
+        encode = tokenizer.compile().encode_batch
+    else:
+        settings = {"vocab_size": 1 << 30, "special_tokens": ["<unk>"], "show_progress": False}
+        tokenizer.train([text], tokenizers.trainers.WordLevelTrainer(**settings))
+        encode = tokenizer.encode_batch_fast
+    with open(text, encoding="utf-8") as lines, open(out, "wb") as stream:
+        while batch := list(islice(lines, 20_000)):
+            ids = (encoding.ids for encoding in encode(batch, add_special_tokens=False))
+            stream.write(np.fromiter(chain.from_iterable(ids), np.uint32).data)
+
+
+def command(name, text, out, *options):
+    return [NEXTWORD, name, text, "--out", out, "--workers", 2, *options], out
+
+
+def show(name, size, seconds, remark=""):
+    print(f"{name:<52}{seconds:>7.2f} s{size / seconds / 1e6:>8.1f} MB/s   {remark}", flush=True)
+
+
+def timed(function, *args, **options):
+    start = time.perf_counter()
+    function(*args, **options)
+    return time.perf_counter() - start
+
+
+def peers(args):
+    from nextword_pipelines.prepare import PrepareSettings, prepare
+    from nextword_pipelines.runner import BeamExecutor
+
+    size, out, start = args.text.stat().st_size, args.work / "dataset", args.work / "start.txt"
+    with open(args.text, "rb") as text:
+        start.write_bytes(b"".join(islice(text, BEAM_LINES)))
+    remove(out)
+    prepare(start, out)  # imports Beam, and fills the cache of compiled kernels
+    beam_seconds = timed(word_by_word, start, args.work / "beam")
+    show("word-by-word Beam, less its imports", start.stat().st_size, beam_seconds)
+    beam_seconds *= size / start.stat().st_size
+    for name in PRE_TOKENIZERS:
+        calls = []
+        for _ in range(args.runs):
+            remove(out)
+            os.sync()
+            settings = PrepareSettings(tokenizer=name)
+            calls.append(timed(prepare, args.text, out, settings, executor=BeamExecutor(2)))
+        show(f"{name}: prepare() in a running process", size, statistics.median(calls))
+        ours, memory = measure(*command("prepare", args.text, out, "--tokenizer", name), args.runs)
+        remark = f"{memory:.2f} GB; {beam_seconds / ours:.0f} times as fast as Beam"
+        show(f"{name}: nextword prepare, whole process", size, ours, remark)
+        releases = [("tokenizers 1.0, encoding only", out, "")]
+        releases += [("tokenizers 0.x, whole job", "", args.old_tokenizers)] * bool(
+            args.old_tokenizers
+        )
+        for label, dataset, path in releases:
+            words = [sys.executable, __file__, "peer", args.text, args.work / "ids", name, dataset]
+            env = os.environ | {"PYTHONPATH": path}
+            seconds = timed(subprocess.run, words, env=env, check=True)
+            show(
+                f"{name}: {label}", size, seconds, f"nextword is {seconds / ours:.1f} times as fast"
+            )
+
+
+def files(args):
+    lines = args.text.read_bytes().splitlines(keepends=True)
+    one, many, out = args.work / "one.txt", args.work / "many", args.work / "dataset"
+    for per_file in 10, len(lines) // SMALL_FILES:
+        remove(many)
+        many.mkdir()
+        for at in range(SMALL_FILES):
+            (many / f"{at:05}.txt").write_bytes(
+                b"".join(lines[at * per_file : (at + 1) * per_file])
+            )
+        size = one.write_bytes(b"".join(lines[: SMALL_FILES * per_file]))
+        single, small = (
+            measure(*command("prepare", text, out), args.runs)[0] for text in (one, many)
+        )
+        show(f"{size / 1e6:.0f} MB in one file", size, single)
+        show(
+            f"the same in {SMALL_FILES:,} files", size, small, f"{small / single:.2f} times as long"
+        )
+    remove(many)
+
+
+def dask(args):
+    stack = runpy.run_path(str(Path(__file__).parents[1] / "infra/stack.py"))["Stack"](args.work)
+    stack.start(["dask"])
+    try:
+        cluster = ["--", "--runner=DaskRunner"]
+        cluster.append(f"--dask_client_address={stack.variables['DASK_SCHEDULER']}")
+        size = args.text.stat().st_size
+        for name in "prepare", "ngram":
+            words, out = command(name, args.text, args.work / name, "--tokenizer", "whitespace")
+            embedded, remote = (measure(words + more, out, args.runs)[0] for more in ([], cluster))
+            show(f"{name}, embedded", size, embedded)
+            show(
+                f"{name}, two Dask workers", size, remote, f"{remote / embedded:.2f} times as long"
+            )
+            remove(out)
+    finally:
+        stack.stop()
+
+
+def main():
+    parts = {part.__name__: part for part in (peers, files, dask)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("text", type=Path)
+    parser.add_argument("--work", type=Path, required=True, help="a folder for the outputs")
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--runs", type=int, default=3, help="of nextword, which gets the median")
+    parser.add_argument("--old-tokenizers", default="", metavar="DIR")
+    args = parser.parse_args()
+    args.work.mkdir(parents=True, exist_ok=True)
+    for name in args.only:
+        parts[name](args)
+
+
+if __name__ == "__main__":
+    hugging_face(*sys.argv[2:]) if sys.argv[1:2] == ["peer"] else main()
