@@ -146,13 +146,3 @@ def _has_begun(dataset: Dataset, model: PathLike, settings: TrainSettings) -> bo
 def _rank() -> str | None:
     """This process's rank, if torchrun or SLURM started it."""
     return os.environ.get("RANK") or os.environ.get("SLURM_PROCID")
-
-
-def train_tracked(dataset, out, train, *, name=None, promote=False):  # type: ignore[no-untyped-def]
-    """TRANSITIONAL"""
-    from nextword_training.tracking import tracking
-
-    with tracking(out):
-        train(dataset)
-    if name is not None:
-        publish(out, name, promote=promote)

@@ -8,6 +8,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -55,6 +56,11 @@ def configure_environment() -> None:
         os.environ.setdefault(variable, value)
 
 
+def is_installed() -> bool:
+    """A machine that only trains may lack MLflow."""
+    return find_spec("mlflow") is not None
+
+
 def tracking_uri() -> str:
     """Return MLFLOW_TRACKING_URI, or else the embedded store in the working folder."""
     return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(Path("mlflow.db").absolute())
@@ -74,6 +80,8 @@ def store_exists() -> bool:
 @contextmanager
 def connect() -> Iterator[MlflowClient]:
     """Yield a client, and turn MLflow's failures inside the block into one clear error."""
+    if not is_installed():
+        raise MlflowUnavailableError("MLflow is not installed; install the package `mlflow`.")
     configure_environment()
     import requests
     from mlflow import MlflowClient, MlflowException

@@ -1,6 +1,8 @@
 """register, promote and rollback against the embedded store."""
 
 import shutil
+import signal
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,11 +10,13 @@ import pytest
 
 import nextword
 from nextword.evaluation import evaluate
+from nextword.mixture import mix
 from nextword.mlflow_store import connect
 from nextword.overlap import occur_in_train
 from nextword.storage.dataset import Dataset
 from nextword_serving.pinned_text import pinned_lines
 from nextword_serving.registration import register
+from nextword_training.log import RunLog
 from registry_support import (
     TINY_LSTM,
     aliases,
@@ -220,6 +224,36 @@ def test_a_training_keeps_its_dataset_and_a_new_one_leaves_the_pinned_text_out(c
 
 
 def test_a_mixture_pins_the_held_out_text_of_its_members(cli, store, models):
-    cli("mix", models.poor, models.good, "--out=mixed", "--weights=0.5,0.5")
+    mix([nextword.load(models.poor), nextword.load(models.good)], "mixed", weights=[0.5, 0.5])
     cli("register", "mixed", "--name=m")
     assert pinned_lines("m") == HELD
+
+
+def test_a_stopped_training_goes_on_in_its_run_and_a_diverged_one_has_failed(
+    cli, store, models, monkeypatch
+):
+    command = ["train", Path(models.good).with_name("dataset"), "--name=m", *TINY_LSTM]
+    command += ["--set=validate_every=10"]
+    add_metrics = RunLog.add_metrics
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            RunLog,
+            "add_metrics",
+            lambda *row: (add_metrics(*row), signal.raise_signal(signal.SIGTERM)),
+        )
+        cli(*command, "--out=lstm", status=143)
+    [stopped] = runs()
+    cli(*command, "--out=lstm")
+    [finished] = runs()
+    cli(*command, "--out=other", "--set=optimizer=sgd", "--set=learning_rate=1e38", status=2)
+
+    assert (stopped.info.status, finished.info.run_id) == ("KILLED", stopped.info.run_id)
+    assert [run.info.status for run in runs()] == ["FINISHED", "FAILED"]
+    assert aliases("m") == {"champion": 1}
+
+
+def test_training_needs_no_mlflow(cli, models, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mlflow", None)
+    command = ["train", Path(models.good).with_name("dataset"), "--out=lstm", *TINY_LSTM]
+    assert cli(*command).err.count("MLflow") == 1
+    assert "saved but not registered" in cli(*command, "--name=m", status=2).err

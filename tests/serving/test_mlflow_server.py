@@ -1,9 +1,11 @@
 """Training, the registry and the MLflow model against a real `mlflow server`."""
 
 import os
+import runpy
 import subprocess
 import sys
 import sysconfig
+import time
 import venv
 from pathlib import Path
 
@@ -12,7 +14,6 @@ import pytest
 import requests
 
 import nextword
-from mlflow_server import MlflowServer, free_port, serving
 from nextword.mixture import mix
 from nextword.mlflow_store import connect
 from nextword_serving.packaging import requirements
@@ -30,52 +31,57 @@ from registry_support import (
 )
 
 TRAIN, HELD = sentences(200, seed=0), sentences(20, seed=1)
+STACK = runpy.run_path(str(Path(__file__).parents[2] / "infra/stack.py"))
+
+
+@pytest.fixture
+def stack(tmp_path):
+    stack = STACK["Stack"](tmp_path / "stack")
+    stack.folder.mkdir()
+    yield stack
+    stack.stop()
 
 
 def test_training_outlives_the_server_and_the_same_command_delivers_the_rest(
-    cli, tmp_path, monkeypatch
+    cli, stack, monkeypatch
 ):
+    def start_server():
+        stack.start(["mlflow"])
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", stack.variables["MLFLOW_TRACKING_URI"])
+
     dataset = dataset_of("data", TRAIN, HELD)
-    server = MlflowServer(tmp_path / "server")
-    server.folder.mkdir()
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", server.uri)
     command = ["train", "data/dataset", "--out=lstm", "--name=m", *TINY_LSTM]
     command += ["--set=validate_every=10"]
-    first = server.running()
-    first.__enter__()
+    start_server()
     add_metrics, early = RunLog.add_metrics, []
 
     def add_metrics_then_kill_the_server(log, step, metrics):
         add_metrics(log, step, metrics)
         if not early:
             early.append(Tracker("lstm").deliver())
-            first.__exit__(None, None, None)
+            stack.stop()
 
     monkeypatch.setattr(RunLog, "add_metrics", add_metrics_then_kill_the_server)
-    try:
-        assert "saved but not registered" in cli(*command, status=2).err
-    finally:
-        if not early:
-            first.__exit__(None, None, None)
+    assert "saved but not registered" in cli(*command, status=2).err
     expected = nextword.load("lstm").score(HELD).tolist()
     assert "does not answer" in cli("generate", "models:/m@champion", status=2).err
 
-    with server.running():
-        assert [run.info.status for run in runs()] == ["RUNNING"]
-        assert "already trained" in cli(*command).err
-        [run] = runs()
-        assert (run.info.run_id, run.info.status) == (early[0], "FINISHED")
-        with connect() as client:
-            steps = [point.step for point in client.get_metric_history(early[0], "train_loss")]
-            assert "samples.txt" in [file.path for file in client.list_artifacts(early[0])]
-        logged = Path("lstm/log/metrics.jsonl").read_text().count('"train_loss"')
-        assert (len(set(steps)), len(steps), max(steps)) == (logged, logged, 30)
-        assert nextword.load("models:/m@champion").score(HELD).tolist() == expected
+    start_server()
+    assert [run.info.status for run in runs()] == ["RUNNING"]
+    assert "already trained" in cli(*command).err
+    [run] = runs()
+    assert (run.info.run_id, run.info.status) == (early[0], "FINISHED")
+    with connect() as client:
+        steps = [point.step for point in client.get_metric_history(early[0], "train_loss")]
+        assert "samples.txt" in [file.path for file in client.list_artifacts(early[0])]
+    logged = Path("lstm/log/metrics.jsonl").read_text().count('"train_loss"')
+    assert (len(set(steps)), len(steps), max(steps)) == (logged, logged, 30)
+    assert nextword.load("models:/m@champion").score(HELD).tolist() == expected
 
-        cli("register", ngram_of(dataset, "bigram", order=2), "--name=m", "--promote")
-        assert aliases("m") == {"champion": 2}
-        cli("rollback", "m")
-        assert aliases("m") == {"champion": 1}
+    cli("register", ngram_of(dataset, "bigram", order=2), "--name=m", "--promote")
+    assert aliases("m") == {"champion": 2}
+    cli("rollback", "m")
+    assert aliases("m") == {"champion": 1}
     assert not Path("mlflow.db").exists()
 
 
@@ -94,7 +100,7 @@ def python_without_nextword(tmp_path):
 
 
 def test_mlflow_serves_all_three_tasks_where_nextword_is_not_installed(
-    cli, tmp_path_factory, python_without_nextword
+    cli, tmp_path_factory, stack, python_without_nextword
 ):
     copy_empty_store(tmp_path_factory)
     dataset = dataset_of("data", TRAIN, HELD, tokenizer="whitespace")
@@ -102,23 +108,27 @@ def test_mlflow_serves_all_three_tasks_where_nextword_is_not_installed(
     members = [nextword.load(ngram_of(dataset, "ngram", order=2)), nextword.load("lstm")]
     model = mix(members, "mixture", weights=[0.5, 0.5])
     register("mixture", "m")
-    port = free_port()
-    command = [python_without_nextword, "-m", "mlflow", "models", "serve", "--env-manager=local"]
-    command += ["--model-uri=models:/m@champion", "--host=127.0.0.1", f"--port={port}"]
-    environment = os.environ | {
-        "PATH": f"{python_without_nextword.parent}{os.pathsep}{os.environ['PATH']}",
-        "MLFLOW_TRACKING_URI": f"sqlite:///{Path.cwd()}/mlflow.db",
-    }
+    [port] = STACK["free_ports"](1)
+    stack.launch(
+        "model",
+        f"{python_without_nextword} -m mlflow models serve --env-manager=local "
+        f"--model-uri=models:/m@champion --host=127.0.0.1 --port={port}",
+        PATH=f"{python_without_nextword.parent}{os.pathsep}{os.environ['PATH']}",
+        MLFLOW_TRACKING_URI=f"sqlite:///{Path.cwd()}/mlflow.db",
+    )
 
     def ask(texts, **params):
         body = {"inputs": {"text": texts}, "params": params}
         return requests.post(f"http://127.0.0.1:{port}/invocations", json=body, timeout=120)
 
-    with serving(command, f"http://127.0.0.1:{port}/ping", env=environment):
-        scores = ask(["w1 w2", "007"]).json()["predictions"]
-        [suggested] = ask(["w1"], task="suggest", k=2, prefix="w").json()["predictions"]
-        [generated] = ask(["w1"], task="generate", seed=3, top_p=0.9).json()["predictions"]
-        mistake = ask(["w1"], task="sugest")
+    deadline = time.monotonic() + 120
+    while "Uvicorn running" not in (log := (stack.folder / "model.log").read_text()):
+        assert stack.processes() and time.monotonic() < deadline, log
+        time.sleep(0.1)
+    scores = ask(["w1 w2", "007"]).json()["predictions"]
+    [suggested] = ask(["w1"], task="suggest", k=2, prefix="w").json()["predictions"]
+    [generated] = ask(["w1"], task="generate", seed=3, top_p=0.9).json()["predictions"]
+    mistake = ask(["w1"], task="sugest")
 
     assert [row["logprob"] for row in scores] == pytest.approx(model.score(["w1 w2", "007"]))
     assert [row["tokens"] for row in scores] == [3, 2]

@@ -10,7 +10,7 @@ import json
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,7 @@ from nextword.mlflow_store import (
     connect,
     create_run,
     find_run,
+    is_installed,
     record_inputs,
 )
 from nextword.progress import note
@@ -183,9 +184,12 @@ def tracking(out: PathLike | Folder, *, every_seconds: float = 5) -> Iterator[Tr
     No failure of MLflow's is raised; the tracker's `error` says whether everything arrived.
     """
     tracker, ended = Tracker(out), threading.Event()
+    if not is_installed():
+        note("MLflow is not installed, so this training is not tracked.")
+        yield tracker
+        return
     configure_environment()
-    with suppress(ImportError):  # imported later, it would slow the steps that set the pace
-        import_module("mlflow")
+    import_module("mlflow")  # imported later, it would slow the steps that set the pace
 
     def follow() -> None:
         while not ended.wait(every_seconds):
