@@ -17,6 +17,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
+
 from ngram_build import NEXTWORD, measure, remove
 
 SMALL_FILES = 10_000

@@ -69,6 +69,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # collecting the libraries' objects on the way out takes 0.3 s
+    gc.set_threshold(20_000)  # and on the way in, at the default of 700, 0.1 s
     try:
         args = _parse(list(sys.argv[1:] if argv is None else argv))
         status = args.run(args) or 0
