@@ -14,10 +14,12 @@ from nextword.model import LanguageModel
 from nextword.storage.dataset import Dataset
 from nextword.storage.folder import Folder
 from nextword.storage.manifest import MANIFEST, Stored, fingerprint_of
+from nextword.text.settings import ReadSettings
 
 _RECORD = "comparison.json"
+_AS_HELD_OUT = ReadSettings(keep_empty_lines=True)  # a dataset has blank lines only if they count
 _TUNING_TOKENS = 10_000  # ample for one weight
-_BUDGET_SHARE = 0.1  # the most that scoring may take of a time budget
+_BUDGET_SHARE = 0.2  # the most that scoring may take of a time budget
 _WORD_SCORES_PER_SECOND = 2.5e8  # tokens × vocabulary that a CPU scores, with room to spare
 
 
@@ -74,14 +76,16 @@ class Comparison:
             kept = ("tokens", "oovs", "perplexity", "bits_per_byte")
             figures = [
                 {"split": self.split} | {name: getattr(evaluation, name) for name in kept}
-                for evaluation in evaluate_all(list(models.values()), self._scored)
+                for evaluation in evaluate_all(
+                    list(models.values()), self._scored, reading=_AS_HELD_OUT
+                )
             ]
         results = [
             Result(
                 model=name,
                 description=_describe(_stored(model)),
                 path=str(root / name),
-                sample=_sample(model, seed),
+                sample=_sample(model, seed + list(models).index(name)),
                 vocabulary=len(model.vocabulary),
                 **own,
             )

@@ -104,7 +104,7 @@ def without_pinned_text(
         kept = leave_out(dataset, lines, copy)
     if dropped := dataset.sentences("train") - kept.sentences("train"):
         note(
-            f"Left out {dropped:,} training sentences that are pinned to {' or '.join(names)}; "
+            f"Left out {dropped:,} of the training sentences, as pinned to {' or '.join(names)}; "
             f"the rest are in {copy}."
         )
     return kept

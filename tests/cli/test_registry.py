@@ -128,7 +128,7 @@ def test_later_training_leaves_the_pinned_text_out_and_is_weighed_once(cli, stor
     cli("register", models.poor, "--name", "m")
     dataset = dataset_of("later", TRAIN + HELD, ["w1"])
     command = ["train", "later/dataset", "--out", "lstm", "--name", "m", "--promote", *TINY_LSTM]
-    assert "Left out 20 training sentences" in cli(*command).err
+    assert "Left out 20 of the training sentences" in cli(*command).err
 
     [facts] = cli("info", "lstm", "--json").json
     used = Dataset.open(facts["info"]["dataset"]["uri"])

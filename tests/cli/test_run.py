@@ -107,7 +107,7 @@ def test_a_time_budget_bounds_the_text_that_is_scored(cli):
     cli("prepare", write("text.txt", LINES), "--out=dataset")
     dataset = Dataset.open("dataset")
     unbounded = comparison.Comparison(dataset, 10**7, None).seconds
-    assert comparison.Comparison(dataset, 10**7, max_minutes=2).seconds <= 12 < unbounded
+    assert comparison.Comparison(dataset, 10**7, max_minutes=1).seconds <= 12 < unbounded
 
 
 @pytest.mark.parametrize(
