@@ -12,7 +12,7 @@ from nextword.storage.manifest import open_stored
 # By the manifest's kind: the module and the class, whose `open(stored)` gives the model.
 _FAMILIES = {
     "mixture": ("nextword.mixture", "MixtureModel"),
-    "neural": ("nextword.neural.model", "NeuralModel"),
+    "neural": ("nextword.neural.packed", "PackedModel"),
     "ngram-quantized": ("nextword.ngram.quantized", "QuantizedModel"),
     "ngram": ("nextword.ngram.model", "NgramModel"),
 }

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from nextword.errors import UserError
 from nextword.evaluation import Text, TokenScorer, sentence_batches
 from nextword.loading import load
+from nextword.mixture_members import Member, shared_codec
 from nextword.mixture_weights import checked_weights, tune_weights
 from nextword.model import Ids, LanguageModel, Logprobs, State
 from nextword.query_settings import Context
@@ -21,32 +21,8 @@ from nextword.storage.folder import PathLike
 from nextword.storage.manifest import MANIFEST, Stored
 from nextword.storage.output import Output
 from nextword.text.codec import Codec
-from nextword.text.vocabulary import Vocabulary
-from nextword.text.word_table import ABSENT
 
 KIND = "mixture"
-
-
-class _Member:
-    """A model, seen through the mixture's ids."""
-
-    def __init__(self, model: LanguageModel, vocabulary: Vocabulary) -> None:
-        self.model, own = model, model.vocabulary
-        self._is_same = own == vocabulary
-        self._own_ids = own.lookup(vocabulary.words, ABSENT)
-        self._own_ids[vocabulary.unk_id] = own.unk_id
-        self._penalty = np.where(self._own_ids == ABSENT, -np.inf, 0).astype(np.float32)
-        self._own_ids[self._own_ids == ABSENT] = own.unk_id
-
-    def own(self, ids: Ids) -> Ids:
-        return self._own_ids[ids]
-
-    def restrict(self, logprobs: Logprobs, ids: Ids) -> Logprobs:
-        return logprobs + self._penalty[ids]
-
-    def next_logprobs(self, states: Sequence[State]) -> Logprobs:
-        rows = self.model.next_logprobs(states)
-        return rows if self._is_same else rows.take(self._own_ids, axis=1) + self._penalty
 
 
 class MixtureModel(LanguageModel):
@@ -55,9 +31,9 @@ class MixtureModel(LanguageModel):
     def __init__(
         self, models: Sequence[LanguageModel], weights: Sequence[float], codec: Codec | None = None
     ) -> None:
-        self.codec = codec or _shared_codec(models)
+        self.codec = codec or shared_codec(models)
         self.models, self.weights = list(models), checked_weights(weights, len(models))
-        self._members = [_Member(model, self.vocabulary) for model in models]
+        self._members = [Member(model, self.vocabulary) for model in models]
         self.is_distribution = all(model.is_distribution for model in models)
         contexts = (model.trained_context for model in models if not model.is_lookup)
         self.trained_context = next(contexts, "sentence")
@@ -118,7 +94,7 @@ class MixtureModel(LanguageModel):
                 return orders
         return None
 
-    def _paired(self, state: State) -> list[tuple[_Member, State]]:
+    def _paired(self, state: State) -> list[tuple[Member, State]]:
         return list(zip(self._members, state or [None] * len(self._members), strict=True))
 
     def _blend(self, parts: list[Logprobs]) -> Logprobs:
@@ -134,32 +110,11 @@ def _member_name(index: int) -> str:
     return f"member-{index}"
 
 
-def _shared_codec(models: Sequence[LanguageModel]) -> Codec:
-    """The largest vocabulary with its ids, then the words that only the others have."""
-    if not models:
-        raise UserError("A mixture needs models; give two or more.")
-    codec = max((model.codec for model in models), key=lambda codec: len(codec.vocabulary))
-    for model in models:
-        if model.codec.tokenizer != codec.tokenizer:
-            raise UserError(
-                f"The models have different tokenizers ({codec.tokenizer}; "
-                f"{model.codec.tokenizer}); build both from one dataset, or prepare the second "
-                "with --like."
-            )
-        words, others = codec.vocabulary, model.vocabulary
-        is_new = words.lookup(others.words, ABSENT) == ABSENT
-        is_new[others.unk_id] = False
-        if is_new.any():
-            joined = pa.concat_arrays([words.words, others.words.filter(is_new)])
-            codec = codec.with_vocabulary(Vocabulary.from_words(joined, words[words.unk_id]))
-    return codec
-
-
 def tuned_weights(
     models: Sequence[LanguageModel], text: Text, context: Context = "sentence"
 ) -> NDArray[np.float64]:
     """The weights under which the mixture finds `text` likeliest."""
-    codec = _shared_codec(models)
+    codec = shared_codec(models)
     scorers = [TokenScorer(MixtureModel([model], [1], codec), context) for model in models]
     batches = [[scorer(lines)[1] for scorer in scorers] for lines in sentence_batches(text)]
     return tune_weights(np.concatenate(batches, axis=1))
@@ -182,7 +137,7 @@ def mix(
             "A model whose scores are not probabilities (stupid back-off) cannot be mixed; "
             "build it with another smoothing."
         )
-    codec = _shared_codec(models)
+    codec = shared_codec(models)
     if tune is not None and weights is None:
         shares = tuned_weights(models, tune, context)
     elif tune is None and weights is not None:
