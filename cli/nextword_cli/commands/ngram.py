@@ -1,6 +1,7 @@
 import argparse
 import json
 
+from nextword.errors import UserError
 from nextword.ngram.arpa import is_arpa
 from nextword.ngram.settings import NgramSettings
 from nextword.progress import note
@@ -24,6 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     settings = read_settings(args, NgramSettings), read_settings(args, PrepareSettings)
+    if "delta" in args and settings[0].smoothing != "add-delta":
+        raise UserError(
+            "--delta belongs to add-delta; give --smoothing add-delta, or leave it out."
+        )
     executor = read_executor(args)
 
     from nextword.ngram.report import model_report

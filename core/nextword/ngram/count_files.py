@@ -24,6 +24,8 @@ from nextword.text.vocabulary import BOS, EOS, UNK
 NOTES_KEY = b"nextword"  # in Parquet's metadata
 
 _SAMPLE_BYTES = 1 << 16
+# Wider than what is read, so that a table in a near form is refused and not taken for a corpus.
+_ENDS_IN_NUMBER = re.compile(r"[\s,;]\d{1,30}(\.\d{1,30})?([eE]\+?\d{1,3})?$")
 _NAMED_AS_COUNTS = re.compile(r"\.(counts?|cnt|ngrams)(\.txt)?$", re.IGNORECASE)
 
 
@@ -85,15 +87,23 @@ def is_count_file(uri: str, encoding: str) -> bool:
         head = stream.read(_SAMPLE_BYTES)
     if head.startswith((b"\xff\xfe", b"\xfe\xff")):
         encoding = "utf-16"
-    lines = head.decode(encoding, "replace").lstrip("\ufeff").splitlines()
-    rows = [(line, line.split()) for line in lines if line.strip()]
-    counted = [(line, words) for line, words in rows if len(words) > 1 and words[-1].isdecimal()]
-    ngrams = {tuple(words[:-1]) for _, words in counted}
-    # Sentences may end in numbers too, so that alone is not enough.
+    return _look_like_counts(head.decode(encoding, "replace").lstrip("\ufeff").splitlines())
+
+
+def _look_like_counts(lines: list[str]) -> bool:
+    """Most lines must end in a number. Sentences may do so too, so that alone is not enough."""
+    rows = [line.replace('"', "").strip() for line in lines if line.strip()]
+    counted = [(row, end.start()) for row in rows if (end := _ENDS_IN_NUMBER.search(row))]
+    ngrams = {tuple(row[:end].split()) for row, end in counted} - {()}
+    longer = [ngram for ngram in ngrams if len(ngram) > 1]
+    has_markers = any(ngram[0] == BOS or ngram[-1] == EOS for ngram in ngrams)
+    has_prefixes = 2 * sum(ngram[:-1] in ngrams for ngram in longer) >= len(longer) > 0
+    has_words = 2 * sum(ngram[0].isdecimal() for ngram in ngrams) < len(ngrams)
+    has_tabs = all("\t" in line for line, _ in counted)
     return 2 * len(counted) > len(rows) and (
-        any(ngram[0] == BOS or ngram[-1] == EOS for ngram in ngrams)
-        or 2 * sum(ngram[:-1] in ngrams for ngram in ngrams) >= sum(len(n) > 1 for n in ngrams) > 0
-        or (len({*map(len, ngrams)}) == 1 and all("\t" in line for line, _ in counted))
+        has_markers
+        or (has_prefixes and (has_words or has_tabs))
+        or (has_tabs and len({*map(len, ngrams)}) == 1)
     )
 
 

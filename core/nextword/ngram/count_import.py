@@ -19,7 +19,7 @@ from nextword.ngram.settings import MAX_ORDER
 from nextword.ngram.sharding import Records
 from nextword.ngram.sources import Source
 from nextword.ordered import map_in_order
-from nextword.progress import Progress
+from nextword.progress import Progress, note
 from nextword.storage.folder import Folder
 from nextword.text.codec import Codec
 from nextword.text.octets import NEWLINE, SPACE, Bytes, helper, kernel, mix, view
@@ -105,6 +105,8 @@ def file_source(file: CountFile, scratch: Folder) -> Source:
         fault = "counts that add up to over 1e18" if tokens.any() else "no counts"
         raise UserError(f"{file.uri} holds {fault}; check the file.")
 
+    if not (file.order or file.is_parquet):
+        note(f"{file.uri} was read as n-gram counts; if it is a corpus, give --format text.")
     listed = tuple(np.flatnonzero(tokens).tolist())
     highest = max(listed[-1], file.order or 0)
     is_complete = not balance[:, 1:highest].any()
@@ -149,7 +151,7 @@ def _rows(file: CountFile, table: WordTable) -> Iterator[tuple[Ids, Lengths, Cou
     """By block: the n-grams' words end to end, their numbers of words, and their counts."""
     lines_before = 0
     for words, lengths, totals, line in map_in_order(_parsed, _joined(file.blocks()), 1):
-        fault = f"is not 1 to {MAX_ORDER} words and a count of at most {_MOST_DIGITS} digits"
+        fault = f"is not 1 to {MAX_ORDER} words and a whole number of 1 to {_MOST_DIGITS} digits"
         ids = table.add_words(*words)
         if (misplaced := _first_misplaced_marker(ids, lengths[:line])) < line:
             line, fault = misplaced, f"has {BOS} or {EOS} inside an n-gram"

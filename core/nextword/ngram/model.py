@@ -2,7 +2,8 @@
 
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 
 from nextword.model import Ids, LanguageModel, Logprobs, State
 from nextword.ngram import following, lockstep
+from nextword.ngram.arpa import NATS_PER_LOG10
+from nextword.ngram.binding import sentence_scorer
 from nextword.ngram.layout import ROOT_FILE, Level, Traits, read_shard
 from nextword.ngram.mapped import MappedTree
 from nextword.ngram.settings import MAX_ORDER
@@ -17,6 +20,8 @@ from nextword.ngram.sharding import MAX_SHARDS
 from nextword.storage.folder import damaged
 from nextword.storage.manifest import MANIFEST, Stored
 from nextword.text.codec import Codec
+from nextword.text.spellings import to_utf8
+from nextword.text.tokenizers import Tokenizer
 
 _ONE_SPAN = np.zeros(1, np.int64)
 _NO_IDS = np.zeros(0, np.uint32)
@@ -63,6 +68,16 @@ class HistoryModel(LanguageModel):
 
     def score_stream(self, ids: Ids, state: State) -> tuple[Logprobs, State]:
         return self._score(ids, _ONE_SPAN, state)[0], self.read(state, ids)
+
+    def score_line(self, line: str) -> float:
+        if self._score_words and "s>" not in line and "\0" not in line:  # no marker, no odd space
+            return self._score_words(to_utf8(line), True, True) * NATS_PER_LOG10
+        return super().score_line(line)
+
+    @cached_property
+    def _score_words(self) -> Callable[[bytes, bool, bool], float] | None:
+        """One call from bytes to a total, where tokens are just what white space parts."""
+        return sentence_scorer(self) if self.codec.tokenizer == Tokenizer("whitespace") else None
 
     @abstractmethod
     def _score(

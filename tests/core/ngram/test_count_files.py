@@ -100,8 +100,10 @@ def test_a_file_of_one_order_gives_a_model_closed_under_prefix_and_suffix():
         (["a 2", "b 1", "a b 1"], True),
         (["a b\t2", "c d\t1"], True),
         (["<s> a 2", "b c </s> 1"], True),
+        (["a,2.0", "b,1.0", "a b,1.0"], True),  # and then refused
         (["chapter 1", "chapter 2", "see page 4"], False),
         (["a fine film\t1", "dull\t0", "not worth the time\t0"], False),
+        (["1 2", "1 2 3", "1 2 3 4", "2 1"], False),
         (["<s> we met in 1999 </s>"], False),
     ],
 )

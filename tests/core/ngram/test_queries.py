@@ -107,3 +107,16 @@ def test_a_manifest_that_does_not_fit_the_files_is_refused(change):
 
     with pytest.raises(nextword.UserError, match="damaged"):
         nextword.load("model")
+
+
+def test_one_sentence_alone_obeys_the_text_rules_of_a_batch(model):
+    lines = [
+        "<s> w1 w2 </s>",
+        "w1 </s> <s> w2",
+        "w1\0w2",
+        " w1\tw2\r\nw0\v",
+        "w1\xa0w2 <unk>",
+        "\ufeffw1",
+    ]
+
+    np.testing.assert_allclose([model.score(line) for line in lines], model.score(lines), rtol=1e-6)
