@@ -56,14 +56,15 @@ class PlainLoop:
         if not self.autocast:
             loss.item()
 
-    def tokens_per_second(self, steps: int) -> float:
+    def tokens_per_second(self, seconds: float) -> float:
         def run(count: int) -> float:
             for _ in range(count):
                 self.step()
             self.model.output.bias[0].item()  # waits for the device
             return time.perf_counter()
 
-        began = run(5)
+        warm, began = run(3), run(3)
+        steps = max(10, round(3 * seconds / (began - warm)))
         return steps * self.bptt_steps * self.text.shape[1] / (run(steps) - began)
 
     @torch.no_grad()

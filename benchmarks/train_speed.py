@@ -100,7 +100,7 @@ def main(argv: list[str] | None = None) -> None:
 
     def baseline(autocast):
         shape = (words, args.width, args.lanes, args.bptt, args.dropout)
-        return lambda: PlainLoop(ids, *shape, autocast).tokens_per_second(max(20, args.steps // 8))
+        return lambda: PlainLoop(ids, *shape, autocast).tokens_per_second(seconds=3)
 
     loops = {"plain": baseline(None), "autocast bf16": baseline(torch.bfloat16)}
     if ON_GPU:

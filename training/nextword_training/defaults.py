@@ -42,9 +42,9 @@ def choose(fixed: dict[str, Any], work: Workload) -> Recipe:
     optimizer = fixed.get("optimizer", "adam")
     rate = DEFAULT_RATES[optimizer]
     if optimizer in ("adam", "adamw"):
-        rate = round(min(0.01, 0.14 / math.sqrt(values["hidden_dim"])), 4)
+        rate = _rounded(min(0.01, 0.14 / math.sqrt(values["hidden_dim"])))
     # Adam's L2 penalty is a fixed prior on the weights, so its share of the loss falls with the text.
-    decay = {"adam": float(f"{min(8 / work.tokens, 1e-4):.2g}"), "adamw": 0.1, "muon": 0.05}
+    decay = {"adam": _rounded(min(8 / work.tokens, 1e-4)), "adamw": 0.1, "muon": 0.05}
     is_long = exposure >= 60  # then a high rate and averaging beat a falling rate
     chosen = {
         "dropout": dropout,
@@ -99,3 +99,7 @@ def _size_and_length(fixed: dict[str, Any], work: Workload) -> tuple[dict[str, A
         epochs, allowed = min(epochs, stepped) if work.seconds else stepped, None
     shape = {"hidden_dim": width, "layers": layers(width), "batch_size": lanes, "bptt_steps": bptt}
     return shape | {"epochs": allowed and round(allowed, 2)}, epochs, weights(width)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.2g}")

@@ -14,7 +14,8 @@ from torch import Tensor
 
 def bind(kernel: str, *tensors: Tensor) -> Callable[[int], None]:
     lanes, units = tensors[3].shape
-    block = 128 if lanes * units < 2**16 else 512  # a small step still spreads over the whole card
+    # A small step still spreads over the whole card; a large one loads 16 bytes a thread.
+    block = 128 if lanes * units < 2**16 else 512 if lanes * units < 2**19 else 1024
     launch = {"forward": _forward, "backward": _backward}[kernel][lanes, triton.cdiv(units, block)]
 
     def run(step: int) -> None:

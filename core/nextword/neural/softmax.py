@@ -14,7 +14,7 @@ NEVER = -1e4  # a bias whose word gets a probability, and so a gradient, of exac
 
 def _row_blocks(features: Tensor, vocab_size: int) -> Iterator[slice]:
     """Even blocks of rows, so that the logits of a large batch never exist all at once."""
-    most = max(64, (2**28 if features.is_cuda else 2**24) // vocab_size)
+    most = max(64, (2**29 if features.is_cuda else 2**24) // vocab_size)
     blocks = max(1, -(-len(features) // most))
     rows = max(1, -(-len(features) // (8 * blocks))) * 8
     return (slice(start, start + rows) for start in range(0, len(features), rows))

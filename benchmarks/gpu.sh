@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Checks, times and profiles training on one GPU, from a checkout; needs neither Beam nor MLflow.
+# Usage: benchmarks/gpu.sh PTB_DATASET WORK_DIR [check] [speed] [profile] [recipes] [best]
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+export PYTHONPATH=$root/core:$root/training:$root/pipelines:$root/serving:$root/cli
+ptb=$1 work=$2
+shift 2
+[ $# -gt 0 ] || set -- check speed profile recipes best
+
+speed() {
+  python "$root/benchmarks/train_speed.py" "$ptb" --width 650 "$@"
+  [ -d "$work/zipf" ] || set -- --zipf 50001 "$@"
+  python "$root/benchmarks/train_speed.py" "$work/zipf" --width 2048 --lanes 256 --bptt 64 --steps 120 "$@"
+}
+
+reproduce() {
+  python "$root/benchmarks/recipe_perplexity.py" "$ptb" --out "$work/$1" --split test --recipe "$@"
+}
+
+for part in "$@"; do
+  case $part in
+    check) (cd "$root" && python -m pytest -q -n 12 tests/core/neural tests/training/test_{step,train,ranks_and_resume}.py) ;;
+    speed) speed ;;
+    profile) speed --profile ;;
+    recipes) for recipe in window elman zaremba-small; do reproduce $recipe; done ;;
+    best) reproduce averaged-lstm --max-minutes 8 ;;
+    *) echo "Unknown part: $part" >&2 && exit 2 ;;
+  esac
+done
