@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-import tempfile
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -189,10 +189,13 @@ def _create_database(database: Path) -> None:
     if not database.exists():
         artifacts = database.parent / "mlruns"
         artifacts.mkdir(parents=True, exist_ok=True)
-        with FileLock(artifacts / ".lock"), tempfile.TemporaryDirectory(dir=artifacts) as scratch:
+        with FileLock(artifacts / ".lock"):
             if not database.exists():
-                MlflowClient(_sqlite_uri(Path(scratch, "new.db"))).search_experiments()
-                Path(scratch, "new.db").replace(database)
+                for abandoned in artifacts.glob(".new-*.db*"):
+                    abandoned.unlink()
+                new = artifacts / f".new-{uuid.uuid4().hex}.db"
+                MlflowClient(_sqlite_uri(new)).search_experiments()
+                new.replace(database)
 
 
 def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
