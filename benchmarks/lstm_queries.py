@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from suggest import K, report, timed
 from torch import nn
 
 import nextword
 from nextword.suggestion import complete
+from suggest import K, report, timed
 
 
 class PlainLstm(nn.Module):
@@ -66,8 +66,7 @@ def main():
     ours, our_rate = measured(model.score)
     print(
         f"plain loop {their_rate:,.0f} tokens/s, model.score {our_rate:,.0f} tokens/s: "
-        f"{our_rate / their_rate:.2f} times as fast; perplexity {np.exp(-theirs.sum() / tokens):.3f} "
-        f"and {np.exp(-ours.sum() / tokens):.3f}; a sentence differs by at most "
+        f"{our_rate / their_rate:.2f} times as fast; a sentence differs by at most "
         f"{np.abs(ours - theirs).max():.1e} nats"
     )
     typed = [line[:end] for line in lines[: args.typed] for end in range(1, len(line) + 1)]

@@ -19,9 +19,9 @@ from pathlib import Path
 
 import numpy as np
 import uvloop
-from suggest import K, queries
 
 from nextword_serving.schemas import MAX_NEW_TOKENS, MAX_SAMPLES
+from suggest import K, queries
 
 
 def request(task, body):
@@ -77,7 +77,7 @@ async def load(port, args):
         generation.result()
     median, tail, worst = 1e3 * np.percentile(seconds, [50, 99, 100])
     print(
-        f"{len(seconds) / args.seconds:,.0f} requests/s, {len(failures)} errors in {len(seconds):,}; "
+        f"{len(seconds) / args.seconds:,.0f} requests/s, {len(failures)} errors; "
         f"median {median:.1f} ms, 99th percentile {tail:.1f} ms, slowest {worst:.0f} ms; "
         f"{sum(generated) / args.seconds:,.0f} words/s generated meanwhile"
     )

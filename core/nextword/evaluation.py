@@ -19,7 +19,7 @@ from nextword.progress import Progress
 from nextword.query_settings import Context, require_at_least
 from nextword.scoring import map_chunks
 from nextword.storage.folder import PathLike
-from nextword.text.files import shown
+from nextword.text.files import COMPRESSION_SUFFIX, find_files, shown
 from nextword.text.reading import read_lines
 from nextword.text.settings import ReadSettings
 
@@ -182,6 +182,16 @@ def _exp(nats: float) -> float | None:
     return math.exp(nats) if nats < 700 else None
 
 
+def _plain_bytes(text: Text) -> int | None:
+    """The size of a text, where its files tell it."""
+    if not isinstance(text, str | os.PathLike):
+        return None
+    files = find_files(text)
+    if any(file.size is None or COMPRESSION_SUFFIX.search(file.uri) for file in files):
+        return None
+    return sum(file.size or 0 for file in files)
+
+
 def evaluate_all(
     models: Sequence[LanguageModel],
     text: Text,
@@ -193,11 +203,11 @@ def evaluate_all(
     """Each model's figures, from one pass over the text."""
     require_at_least(1, top_k=top_k)
     meters = [_Meter(model, context, top_k) for model in models]
-    with Progress("eval", None, "sentences") as progress:
+    with Progress("eval", _plain_bytes(text), "B") as progress:
         for lines in sentence_batches(text, reading):
             for meter in meters:
                 meter.read(lines)
-            progress.advance(len(lines))
+            progress.advance(len("\n".join(lines).encode()))
     return [meter.result() for meter in meters]
 
 

@@ -33,6 +33,8 @@ def run(args: argparse.Namespace) -> None:
         f"Kept {info['kept']:,} of {info['documents']:,} documents ({info['kept_tokens']:,} of "
         f"{info['tokens']:,} tokens){limits and ', which score '}{limits}."
     )
+    if info["documents"] == 1:
+        note("A plain file is one document; give several files, or rows such as JSON Lines.")
     if info["bad_lines"]:
         note(f"Bad lines skipped: {info['bad_lines']:,}.")
     note(f"Histogram: {stored.data / HISTOGRAM_FILE}\nThe same band again: --cutoffs {args.out}")

@@ -26,15 +26,15 @@ class Selection(NamedTuple):
     is_kept: NDArray[np.bool_]
 
 
-def check_free(documents: Documents, names: Iterable[str], source: str) -> None:
+def check_free(documents: Documents, names: list[str], source: str) -> None:
     """Refuse documents that already have a field of one of these names."""
-    rows, names = documents.rows, list(names)
+    rows: Any = documents.rows
     held: Iterable[str] = documents.header
     if isinstance(rows, pa.RecordBatch):
         held = rows.schema.names
     elif rows and not documents.header:
         keys = b"|".join(re.escape(json.dumps(name).encode()) for name in names)
-        suspects = filter(re.compile(rb"(?:%b)\s*:" % keys).search, rows)  # type: ignore[arg-type]
+        suspects = filter(re.compile(rb"(?:%b)\s*:" % keys).search, rows)
         held = chain.from_iterable(json.loads(row.decode(), strict=False) for row in suspects)
     if taken := next((name for name in held if name in names), None):
         raise UserError(

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from small_models import sentences
 
 from nextword.neural import packed
 from nextword.neural.model import NeuralModel
+from small_models import sentences
 
 SHAPES = [
     {},
