@@ -69,6 +69,10 @@ def add_executor(parser: argparse.ArgumentParser) -> None:
 
 
 def read_executor(args: argparse.Namespace) -> "Executor":
+    from nextword_cli.startup import load_embedded_libraries
     from nextword_pipelines.runner import BeamExecutor
 
-    return BeamExecutor(args.workers, args.beam_options)
+    executor = BeamExecutor(args.workers, args.beam_options)
+    if executor.is_embedded:
+        load_embedded_libraries()
+    return executor

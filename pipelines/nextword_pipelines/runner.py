@@ -67,7 +67,7 @@ def _without_beam_logs() -> Iterator[None]:
 
 
 @cache
-def _import_beam() -> Any:
+def import_beam() -> Any:
     """Beam logs to the root logger as it loads, and loads faster with no garbage collection."""
     root, was_collecting = logging.getLogger(), gc.isenabled()
     root.addHandler(silence := logging.NullHandler())
@@ -116,7 +116,7 @@ class BeamExecutor(Executor):
         pause = 0.5 if call.results.is_local else 0.5 + len(tasks) / 1000  # listing takes time
         with ThreadPoolExecutor(1) as driver:
             try:
-                pipeline = driver.submit(run, _import_beam(), label, phase)
+                pipeline = driver.submit(run, import_beam(), label, phase)
                 while not wait([pipeline], timeout=pause).done:
                     ended = {name for name in call.results.names() if name.endswith(".json")} - seen
                     seen |= ended

@@ -173,6 +173,12 @@ def test_wrong_beam_options_are_explained(cli, options, message):
     assert message in cli("prepare", "a.txt", "--out", "out", "--", *options, status=2).err
 
 
+def test_what_filter_kept_is_a_corpus_and_other_output_is_not(cli, whole):
+    kept = json.loads((whole / "filter/manifest.json").read_text())["info"]["kept"]
+    assert cli("prepare", whole / "filter", "--out", "out", "--json").json[0]["documents"] == kept
+    assert "give text files" in cli("prepare", whole / "count", "--out", "out", status=2).err
+
+
 def test_another_beam_runner_gets_the_tasks_themselves(cli, whole):
     words = commands(whole / "corpus.jsonl", whole, ".")["prepare"]
     cli(*words, "--", "--runner=BundleBasedDirectRunner")

@@ -4,6 +4,7 @@ Classifying all of Unicode takes Python a second, so each block is classified wh
 """
 
 import unicodedata
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,7 @@ _classes[:_BLOCK] = [_classify(chr(point)) for point in range(_BLOCK)]
 @helper
 def decode_at(text: Bytes, at: int) -> tuple[int, int]:
     """The code point at a position of valid UTF-8, and the position after it."""
-    lead = np.int64(text[at])
+    lead: Any = np.int64(text[at])
     if lead < 0x80:
         return lead, at + 1
     length = 2 + (lead >= 0xE0) + (lead >= 0xF0)

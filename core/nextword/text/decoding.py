@@ -30,7 +30,7 @@ _SNIFFED_BYTES = 2048
 _END_OF_FILE_MARK = b"\x1a"  # DOS's
 
 # Bytes that another encoding refuses become a byte that UTF-8 refuses, so one check finds both.
-codecs.register_error("nextword.mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error("nextword.mark", lambda error: ("\udcff", error.end))
 
 
 @dataclass

@@ -19,7 +19,7 @@ from pyarrow import fs
 
 from nextword.errors import UserError
 from nextword.storage.folder import Folder, PathLike
-from nextword.storage.manifest import MARKER
+from nextword.storage.manifest import MARKER, open_stored
 
 STDIN = "-"
 COMPRESSION_SUFFIX = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd)$", re.IGNORECASE)
@@ -34,7 +34,9 @@ _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b)|(?P<bzip2>BZh[1-9](?:1AY&SY|\x17rE8P))|(?P<xz>\xfd7zXZ)"
     rb"|(?P<zstd>\x28\xb5\x2f\xfd|[P-_]\*M\x18)"
 )
-_BY_PRODUCTS = ("_SUCCESS", "_metadata", "_common_metadata", "Thumbs.db", "desktop.ini", "__MACOSX")
+_BY_PRODUCTS = re.compile(
+    r"/(\.|(_SUCCESS|_(common_)?metadata|Thumbs\.db|desktop\.ini|__MACOSX|mlruns|mlflow\.db[-\w]*)(/|$))"
+)
 
 
 class CorpusFile(NamedTuple):
@@ -61,7 +63,7 @@ def find_files(source: PathLike, *, outside: Folder | None = None) -> list[Corpu
             if outside and place.uri.startswith(f"{outside}/"):
                 raise UserError(f"{place} is inside --out; give --out another folder.")
             return [CorpusFile(place.uri, place.info().size)]
-        files = _walk(place)
+        files = _filtered(place) if place.exists(MARKER) else _walk(place)
     elif glob.has_magic(place.uri):
         files = _match(place)
     else:
@@ -72,6 +74,14 @@ def find_files(source: PathLike, *, outside: Folder | None = None) -> list[Corpu
     return sorted(files)
 
 
+def _filtered(place: Folder) -> list[CorpusFile]:
+    """The documents that `nextword filter` kept: the only output of ours that is a corpus."""
+    kind = place.read_bytes(MARKER).decode(errors="replace").strip()
+    if kind != "filtered":
+        raise UserError(f"{place} holds nextword output of the kind {kind!r}; give text files.")
+    return _walk(open_stored(place).data / "documents")
+
+
 def _walk(folder: Folder) -> list[CorpusFile]:
     found = folder.filesystem.get_file_info(
         fs.FileSelector(folder.path(), recursive=True, allow_not_found=True)
@@ -79,11 +89,10 @@ def _walk(folder: Folder) -> list[CorpusFile]:
     start = len(folder.path())
     sizes = {info.path[start:]: info.size for info in found if info.is_file}
     outputs = tuple(name.removesuffix(MARKER) for name in sizes if name.endswith(f"/{MARKER}"))
-    unwanted = re.compile(rf"/(\.|({'|'.join(_BY_PRODUCTS)})(/|$))")
     return [
         CorpusFile(folder.uri + name, size)
         for name, size in sizes.items()
-        if not (unwanted.search(name) or name.startswith(outputs))
+        if not (_BY_PRODUCTS.search(name) or name.startswith(outputs))
     ]
 
 
@@ -96,7 +105,7 @@ def _match(pattern: Folder) -> list[CorpusFile]:
         return [
             file
             for match in matches
-            if match.uri.rpartition("/")[2] not in _BY_PRODUCTS
+            if not _BY_PRODUCTS.match(match.uri, match.uri.rfind("/"))
             for file in (_walk(match) if os.path.isdir(match.uri) else find_files(match.uri))
         ]
     return [file for file in _walk(root) if _fits(file.uri.split("/")[fixed:], parts[fixed:])]

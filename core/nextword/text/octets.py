@@ -149,6 +149,14 @@ def hash_span(text: Bytes, start: int, end: int) -> np.uint64:
     return mix(state, first_bytes(peek(text, start), end - start))
 
 
+@kernel
+def count_byte(text: Bytes, byte: int) -> int:
+    count, wanted = 0, np.uint8(byte)
+    for at in range(len(text)):
+        count += text[at] == wanted
+    return count
+
+
 def packed(text: bytes) -> np.uint64:
     """Up to 8 bytes, as `peek` would read them."""
     return np.uint64(int.from_bytes(text, "little"))

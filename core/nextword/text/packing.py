@@ -30,7 +30,7 @@ def unpack(shorts: Shorts, escaped: Ids, new_ids: Ids) -> Ids:
 
 
 @kernel
-def _pack(ids: Ids, shorts: Shorts, escaped: Ids, counts: NDArray[np.int64]) -> int:
+def _pack(ids: Ids, shorts: Shorts, escaped: Ids, counts: NDArray[np.int64]) -> np.int64:
     size = np.uint64(0)
     for at in range(len(ids)):
         word = ids[at]

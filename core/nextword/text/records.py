@@ -145,7 +145,8 @@ def _csv_rows(
     lines = chain.from_iterable(io.StringIO(block.decode(), newline="\n") for block in blocks)
     head = list(islice(lines, 10 * _SAMPLE_ROWS))
     if head and re.fullmatch(r"sep=.\n", head[0]):  # Excel's hint
-        dialect, head[0] = {"delimiter": head[0][4]}, "\n"
+        dialect: dict[str, Any] = {"delimiter": head[0][4]}
+        head[0] = "\n"
     else:
         dialect = _dialect(head, kind, source)
     reader = csv.reader(chain(head, lines), strict=True, skipinitialspace=True, **dialect)
@@ -214,7 +215,7 @@ def table_errors(name: str, kind: str) -> Iterator[None]:
 def table_field(batch: pa.RecordBatch, source: Source) -> str:
     sample = batch.slice(0, _SAMPLE_ROWS)
     sample.validate(full=True)
-    samples = {
+    samples: dict[str, list[Any]] = {
         field.name: values.to_pylist() if _is_text(field.type) else []
         for field, values in zip(sample.schema, sample.columns, strict=True)
     }

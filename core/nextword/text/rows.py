@@ -12,6 +12,7 @@ from nextword.text.octets import (
     NEWLINE,
     SPACE,
     Bytes,
+    count_byte,
     hash_span,
     helper,
     kernel,
@@ -32,7 +33,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, text: Bytes) -> "Rows":
-        most = np.count_nonzero(text == ord("\n")) + len(text) // _ROW_BYTES + 1
+        most = count_byte(text, NEWLINE) + len(text) // _ROW_BYTES + 1
         offsets, hashes = np.zeros(most + 1, np.int64), np.empty((2, most), np.uint64)
         count = _find_rows(text, offsets, hashes[0], hashes[1])
         return cls(offsets[: count + 1], hashes[0, :count], hashes[1, :count])

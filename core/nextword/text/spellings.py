@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from nextword.errors import UserError
-from nextword.text.octets import Bytes, first_bytes, helper, kernel, peek, view
+from nextword.text.octets import Bytes, first_bytes, helper, kernel, peek, store8, view
 from nextword.text.word_table import Ids, Offsets, frozen
 
 _RADIX_ROUNDS = 4  # of 8 bytes each; the few words that still tie are compared whole
@@ -59,9 +59,9 @@ class Spellings(NamedTuple):
         words = words.astype(np.int64, copy=False)
         offsets = np.zeros(len(words) + 1, np.int64)
         np.cumsum(np.diff(self.offsets)[words], out=offsets[1:])
-        text = np.empty(offsets[-1], np.uint8)
+        text = np.empty(offsets[-1] + 8, np.uint8)
         _gather(view(self.text), self.offsets[words], offsets, text)
-        return Spellings(frozen(offsets), view(text))
+        return Spellings(frozen(offsets), view(text[:-8]))
 
     def argsort(self) -> NDArray[np.int64]:
         """The order of the words by their bytes, which is that of their code points."""
@@ -86,8 +86,8 @@ class Spellings(NamedTuple):
 @kernel
 def _gather(source: Bytes, starts: Offsets, offsets: Offsets, text: Bytes) -> None:
     for row in range(len(starts)):
-        for at in range(offsets[row + 1] - offsets[row]):
-            text[offsets[row] + at] = source[starts[row] + at]
+        for at in range(0, offsets[row + 1] - offsets[row], 8):
+            store8(text, offsets[row] + at, peek(source, starts[row] + at))
 
 
 @kernel
@@ -109,7 +109,7 @@ def _compare_start(offsets: Offsets, text: Bytes, word: int, prefix: Bytes) -> i
         if at >= end - start or start >= end:
             return -1
         if text[start + at] != prefix[at]:
-            return np.int64(text[start + at]) - np.int64(prefix[at])
+            return -1 if text[start + at] < prefix[at] else 1
     return 0
 
 

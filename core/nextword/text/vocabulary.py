@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import overload
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from nextword.text.word_table import ABSENT, BATCH, Ids, Table, WordTable, find_
 UNK, BOS, EOS = MARKERS = ("<unk>", "<s>", "</s>")
 UNKNOWN_SPELLINGS = (UNK, "<UNK>", "[unk]", "[UNK]")
 
-Words = Iterable[str] | pa.Array | pa.ChunkedArray | Spellings
+Words: TypeAlias = Iterable[str] | pa.Array | pa.ChunkedArray | Spellings
 
 _WORDS_FILE, _INDEX_FILE = "vocabulary.arrow", "vocabulary-index.arrow"
 
@@ -31,7 +31,8 @@ class Vocabulary(Sequence[str]):
     """
 
     def __init__(self, table: Table, by_spelling: Ids, markers: Sequence[int]) -> None:
-        slots, keys, offsets, text = map(frozen, table)
+        arrays: Sequence[NDArray[Any]] = table
+        slots, keys, offsets, text = map(frozen, arrays)
         self.table: Table = (slots, keys, offsets, text)
         self.spellings = Spellings(offsets, text)
         self.unk_id, self.bos_id, self.eos_id = map(int, markers)
@@ -66,7 +67,12 @@ class Vocabulary(Sequence[str]):
         spellings = Spellings.of(words)
         by_spelling = spellings.argsort()
         others = by_spelling[by_spelling >= len(MARKERS)]
-        by_count = others[np.argsort(-counts[others], kind="stable")]
+        # NumPy sorts 16 bits by radix, and that settles all but the few most frequent words.
+        by_count = others[
+            np.argsort(~counts[others].clip(max=0xFFFF).astype(np.uint16), kind="stable")
+        ]
+        frequent = by_count[: np.count_nonzero(counts[len(MARKERS) :] >= 0xFFFF)]
+        frequent[:] = frequent[np.argsort(-counts[frequent], kind="stable")]
         order = np.concatenate([np.arange(len(MARKERS)), by_count])
         new_ids = np.empty(len(order), np.uint32)
         new_ids[order] = np.arange(len(order))
@@ -175,7 +181,7 @@ class Vocabulary(Sequence[str]):
         return Vocabulary.from_words(kept, self[self.unk_id]), new_ids
 
     def save(self, folder: Folder) -> dict[str, FileEntry]:
-        index = {
+        index: dict[str, NDArray[Any]] = {
             "markers": np.array([self.unk_id, self.bos_id, self.eos_id], np.uint32),
             "slots": self.table[0],
             "keys": self.table[1],

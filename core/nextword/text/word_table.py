@@ -70,7 +70,7 @@ def find_keyed(
     slots, keys, _, _ = table
     slot = _home(key, slots)
     for _ in range(len(slots)):
-        word = np.int64(slots[slot])
+        word: Any = np.int64(slots[slot])
         if word >= len(keys):
             break
         if keys[np.uint64(word)] == key and (

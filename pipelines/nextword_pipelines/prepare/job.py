@@ -186,7 +186,7 @@ def _find_parts(
     for chunk, result in zip(corpus.chunks, results, strict=True):
         tally.update(result["tally"])
         for found in result["parts"]:
-            source = found["copy"] or chunk
+            source = found.get("copy", chunk)
             parts.append(Part(len(parts), chunk.group, source, found["size"], found["is_mid_line"]))
             train += [found] * (chunk.group == "train")
     if job.buckets and train:

@@ -92,13 +92,14 @@ def _anchors(rows: Rows, count: int, is_mid_line: bool) -> list[tuple[int, int]]
 def survey(job: Job, numbered: tuple[int, Chunk]) -> dict[str, Any]:
     """Measure a chunk. If it would be costly to read again, copy its text out as several parts."""
     number, chunk = numbered
-    tally, parts, is_mid_line = Tally(), [], chunk.pieces[0].is_mid_line
+    parts: list[dict[str, Any]] = []
+    tally, is_mid_line = Tally(), chunk.pieces[0].is_mid_line
     is_copied = not chunk.is_plain or len(chunk.pieces) > _MOST_FILES_TO_REREAD
     is_copied |= job.settings.split_sentences
     blocks = _read_chunk(job, chunk, tally, job.chunk_bytes if is_copied else None)
     for text in _gathered(blocks, job.chunk_bytes) if is_copied else [b"".join(blocks)]:
         name = f"{number}-{len(parts)}"
-        part = {"name": name, "copy": None, "size": len(text), "is_mid_line": is_mid_line}
+        part: dict[str, Any] = {"name": name, "size": len(text), "is_mid_line": is_mid_line}
         if is_copied:
             part["copy"] = copy = f"text/{name}.txt"
             with job.scratch.create(copy) as stream:
@@ -163,11 +164,13 @@ def write_exclusions(job: Job, lines: Sequence[str]) -> None:
 
 def divide(job: Job, part: Part, text: Bytes, rows: Rows) -> tuple[dict[str, Any], dict[str, int]]:
     """The rows of each split as a mask, and how many lines were dropped, by cause."""
-    is_free, masks, dropped = np.ones(len(rows.hashes), bool), {}, {}
+    masks: dict[str, NDArray[np.bool_]] = {}
+    dropped: dict[str, int] = {}
+    is_free = np.ones(len(rows.hashes), bool)
     if part.split != "train":
         return {part.split: is_free}, dropped
     ends_line = rows.ends_line(text)
-    line = np.cumsum(ends_line) - ends_line  # by row
+    line: NDArray[np.int64] = np.cumsum(ends_line) - ends_line  # by row
     # A line that parts share is never dropped, as each of them sees only some of it.
     is_whole = (line >= part.is_mid_line) & (line < ends_line.sum())
     if job.buckets:

@@ -55,7 +55,7 @@ def _looks_tokenised(text: Bytes) -> bool:
 def tokenise(job: Job, has_held_out: bool, part: Part) -> dict[str, Any]:
     tally, table = Tally(), _marker_table()
     text = part.read(job, tally)
-    texts, arrays, dropped = {part.split: text}, {}, {}
+    texts, arrays, dropped = {part.split: text}, {}, dict[str, int]()
     if has_held_out or job.buckets or job.has_exclusions:
         rows = Rows.of(text)
         masks, dropped = divide(job, part, text, rows)

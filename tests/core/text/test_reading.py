@@ -220,7 +220,15 @@ def test_documents_keep_their_other_fields():
 
 def test_folders_and_globs_leave_out_what_is_not_corpus(tmp_path):
     wanted = ["c/a.txt", "c/sub/[b].txt"]
-    for name in [*wanted, "c/.DS_Store", "c/_SUCCESS", "c/m/.nextword", "c/m/x.txt", "c/out/y.txt"]:
+    for name in [
+        *wanted,
+        "c/.DS_Store",
+        "c/_SUCCESS",
+        "c/mlflow.db",
+        "c/m/.nextword",
+        "c/m/x.txt",
+        "c/out/y.txt",
+    ]:
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text("a")
 

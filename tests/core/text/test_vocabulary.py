@@ -53,7 +53,7 @@ def test_it_behaves_as_a_sequence():
 
 def test_counted_words_are_ordered_by_frequency_and_then_by_text():
     words = [*MARKERS, *random_words(2, 2000)]
-    counts = np.random.default_rng(0).integers(1, 5, len(words))
+    counts = np.random.default_rng(0).choice([1, 2, 65534, 65535, 65536, 1 << 40], len(words))
 
     vocabulary, by_id = Vocabulary.from_counts(words, counts)
 
