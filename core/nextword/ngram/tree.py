@@ -18,6 +18,7 @@ from nextword.ngram.sharding import Records
 from nextword.text.octets import kernel
 
 _KEY_BITS = 64
+_SORT_KEYS = 4096
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def grow(records: Records) -> Iterator[Growth]:
         bits = (node_bits, word_bits, place_bits)
         size = _pack(records[depth], now, size, depth > 0, bits, keys, cuts)
         for start, end in pairwise(cuts.tolist()):
-            keys[start:end].sort()
+            _sort_within_nodes(keys[start:end], word_bits + place_bits)
         found = np.empty((6, size + 1), np.uint32)
         first_node = np.zeros(parents + 1, np.uint32)
         nodes, ngrams = _scan(keys[:size], now, then, bits, successors, first_node, found)
@@ -82,6 +83,13 @@ def grow(records: Records) -> Iterator[Growth]:
             then[0, :size],
         )
         now, then, parents = then, now, nodes
+
+
+def _sort_within_nodes(keys: NDArray[np.uint64], low_bits: int) -> None:
+    """The keys are in order of node already, and short runs of whole nodes sort twice as fast."""
+    starts = np.searchsorted(keys, keys[::_SORT_KEYS] >> low_bits << low_bits)
+    for start, end in pairwise(dict.fromkeys([*starts.tolist(), len(keys)])):
+        keys[start:end].sort()
 
 
 def first_children(depths: Sequence[Growth]) -> list[Index]:
