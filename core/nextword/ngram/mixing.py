@@ -41,7 +41,8 @@ def mix_models(
         unigrams[words.bos_id] = -np.inf
         parts = [(at, shard) for at, model in enumerate(models) for shard in range(model.shards)]
         found = executor.map("plan shards", mean.sample, parts, scratch, unit="shards")
-        samples = [np.empty((mean.order - 1, 0), np.int32), *(np.int32(s) for s, _ in found)]
+        samples = [np.empty((mean.order - 1, 0), np.int32)]
+        samples += [np.array(sample, np.int32) for sample, _ in found]
         bounds, shards = join.plan(samples, sum(ngrams for _, ngrams in found)), []
         if parts:
             task = partial(mean.scatter, scratch, bounds)

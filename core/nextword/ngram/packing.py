@@ -30,8 +30,8 @@ class Packer:
         self._headers, self._blocks, self._words = list[Column](), list[Column](), 0
         self._pending: Index = np.empty(0, np.uint32)
 
-    def append(self, values: NDArray[np.integer]) -> None:
-        values = np.concatenate([self._pending, values.astype(np.uint32)])
+    def append(self, more: NDArray[np.integer]) -> None:
+        values = np.concatenate([self._pending, more.astype(np.uint32)])
         whole = len(values) - len(values) % BLOCK
         headers, blocks = _pack(values[:whole], self._words)
         self._headers.append(headers)

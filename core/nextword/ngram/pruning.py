@@ -61,7 +61,7 @@ def _choose(linked: LinkedModel, settings: PruneSettings) -> int:
     else:
         room = settings.max_ngrams - len(linked.model.unigrams)
         least = _largest_after(parts, room)
-        ties = room - sum(np.count_nonzero(part > least) for part in parts)
+        ties = room - sum(int(np.count_nonzero(part > least)) for part in parts)
     top = 1
     for (order, shard), part in zip(linked.parts, parts, strict=True):
         is_kept, tied = part > least, np.flatnonzero(part == least)[:ties]

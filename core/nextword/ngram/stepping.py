@@ -64,7 +64,7 @@ def step(
 ) -> tuple[float, int, bool]:
     """(log10 probability, matched order, is unknown) of a word. The two states may be one."""
     needs_all, order, unk, bos, _, bos_logprob = facts
-    word, length = find_word(words, text, 0, len(text), unk), min(np.int64(before[0]), order - 1)
+    word, length = find_word(words, text, 0, len(text), unk), min(int(before[0]), order - 1)
     skipped = before[0] - length  # only if the state comes from a model of higher order
     for at in range(1, length + 1):
         after[at] = before[at + skipped]
@@ -86,7 +86,7 @@ def step(
 
 @helper
 def _is_space(byte: int) -> bool:
-    return (byte == SPACE) | (np.uint8(byte - 9) < 5)
+    return (byte == SPACE) | ((byte >= 9) & (byte <= 13))
 
 
 @njit(cache=True)

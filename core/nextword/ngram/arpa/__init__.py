@@ -11,9 +11,10 @@ _ENDING = re.compile(r"(\.arpa|\.lm)(?:\.gz|\.bz2|\.xz|\.zst)?$", re.IGNORECASE)
 
 
 def is_arpa(location: str | os.PathLike[str]) -> bool:
-    """Whether a path ends in `.arpa` or `.lm`, with or without a compression's ending."""
+    """Whether a path ends in `.arpa` or `.lm`, perhaps compressed, and is no model folder."""
     path = os.fspath(location)
-    return bool(_ENDING.search(path)) and not path.startswith("models:")
+    is_other = path.startswith("models:") or os.path.isfile(os.path.join(path, "manifest.json"))
+    return bool(_ENDING.search(path)) and not is_other
 
 
 def tokenizer_path(path: str) -> str:

@@ -80,7 +80,7 @@ def _put_log10(text: Bytes, at: int, nats: float) -> int:
     at += value < 0
     if magnitude >= 9.9999995:
         return _put_large(text, at, magnitude)
-    is_small = np.int64(magnitude < 1)
+    is_small = int(magnitude < 1)
     rounded = np.int64(magnitude * (1e6 + 9e6 * is_small) + 0.5)
     digits = _eight_digits(min(rounded * (10 - 9 * is_small), 99999999))
     store8(text, at + 1, digits)

@@ -20,6 +20,7 @@ from nextword.text.octets import (
     kernel,
     packed,
     peek,
+    prefetch,
 )
 from nextword.text.word_table import (
     _HASHED,
@@ -28,7 +29,6 @@ from nextword.text.word_table import (
     Table,
     _home,
     find_keyed,
-    prefetch,
     word_key,
 )
 
@@ -239,12 +239,12 @@ def _look_up(
                 start, end = np.int64(ids[row]), np.int64(stops[row])
                 ids[row] = word = find_keyed(words, keys[row], text, start, end, -1)
                 if word < 0:
-                    unlisted = min(unlisted, start)
+                    unlisted = min(unlisted, int(start))
     return unlisted
 
 
 @helper
-def fetch_keys(table, found):
+def fetch_keys(table: Table, found: Keys) -> None:
     slots, keys, offsets, _ = table
     for row in range(len(found)):
         prefetch(slots, np.int64(_home(found[row], slots)))

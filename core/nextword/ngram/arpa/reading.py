@@ -12,10 +12,11 @@ from nextword.errors import UserError
 from nextword.executor import Executor, ThreadExecutor
 from nextword.ngram import join, layout
 from nextword.ngram.arpa import NATS_PER_LOG10, tokenizer_path
-from nextword.ngram.arpa.parsing import Parsed, parse_lines
+from nextword.ngram.arpa.parsing import count_lines, parse_lines
 from nextword.ngram.arpa.sections import Sections
 from nextword.ngram.closure import close
 from nextword.ngram.join import Listed, Spilled
+from nextword.ngram.sharding import Records
 from nextword.ordered import map_in_order
 from nextword.progress import Progress, note
 from nextword.storage.folder import Folder, PathLike
@@ -23,10 +24,11 @@ from nextword.storage.manifest import Stored
 from nextword.storage.output import Output
 from nextword.text.codec import Codec
 from nextword.text.files import open_decompressed
-from nextword.text.octets import Bytes
+from nextword.text.octets import NEWLINE, Bytes
+from nextword.text.spellings import Spellings
 from nextword.text.tokenizers import Tokenizer, make_tokenizer
-from nextword.text.vocabulary import BOS, EOS, Vocabulary
-from nextword.text.word_table import Table
+from nextword.text.vocabulary import Vocabulary
+from nextword.text.word_table import Table, WordTable
 
 _ABSENT_UNKNOWN_LOG10 = -100.0  # as KenLM has it
 
@@ -89,7 +91,7 @@ class _Reader:
     ) -> None:
         self._sections, self._counts = sections, counts
         self._output, self._executor = output, executor
-        self._order = max((n for n, count in enumerate(counts, 1) if count), default=1)
+        self._order = len(counts)
         self._progress = Progress("read ARPA", sum(counts), "n-grams")
         with self._progress:
             self.vocabulary, self._unigrams = self._read_unigrams()
@@ -133,36 +135,42 @@ class _Reader:
             )
 
     def _read_unigrams(self) -> tuple[Vocabulary, Listed]:
-        words: dict[str, None] = {}
-        blocks, no_words = list[Parsed](), Vocabulary.from_words([]).table
+        table, blocks = WordTable(), []
         for text in self._blocks(1):
-            blocks.append(parsed := parse_lines(text, 1, no_words))
-            self._add_words(words, text.tobytes(), parsed)
+            parsed = parse_lines(text, 1, Vocabulary.from_words([]).table)
+            self._add_words(table, text, parsed.records)
             self._pass(parsed.lines, len(parsed.logprobs), parsed.fault)
-        self._check_count(1, len(words))
-        if EOS not in words:
-            raise self._sections.fault(f"the 1-grams lack {EOS}", "give a model of sentences")
-        vocabulary = Vocabulary.from_words(words)
-        values = np.zeros((2, len(vocabulary)), np.float32)
-        values[:, : len(words)] = np.hstack([(p.logprobs, p.backoffs) for p in blocks])
-        if vocabulary.unk_id >= len(words):
-            values[0, vocabulary.unk_id] = _ABSENT_UNKNOWN_LOG10 * NATS_PER_LOG10
+            blocks.append((parsed.logprobs, parsed.backoffs))
+        self._check_count(1, table.size)
+        words = Vocabulary.from_words(Spellings(*table.arrays()[2:]))
+        for marker in (words.bos_id, words.eos_id):
+            if marker >= table.size:
+                cause = f"the 1-grams lack {words[marker]}"
+                raise self._sections.fault(cause, "give a model of whole sentences")
+        values = np.zeros((2, len(words)), np.float32)
+        values[:, : table.size] = np.hstack(blocks)
+        if words.unk_id >= table.size:
+            values[0, words.unk_id] = _ABSENT_UNKNOWN_LOG10 * NATS_PER_LOG10
             note("The ARPA file has no unknown word; it gets a log10 probability of -100.")
-        if BOS not in words:
-            note(f"The ARPA file has no {BOS}; a sentence's first word gets no context.")
-        return vocabulary, Listed(np.arange(len(vocabulary), dtype=np.int32)[None], *values)
+        return words, Listed(np.arange(len(words), dtype=np.int32)[None], *values)
 
-    def _add_words(self, words: dict[str, None], text: bytes, parsed: Parsed) -> None:
-        for start, end in zip(*parsed.records.tolist(), strict=True):
-            try:
-                if (word := text[start:end].decode()) not in words:
-                    words[word] = None
-                    continue
-                fault = (f"the word {word!r} is listed twice", "keep one of its lines")
-            except UnicodeDecodeError:
-                fault = ("the word is not UTF-8", "convert the file, with iconv for example")
-            self._sections.line += text.count(b"\n", 0, start)
-            raise self._sections.fault(*fault)
+    def _add_words(self, table: WordTable, text: Bytes, spans: Records) -> None:
+        """Add the words that lie between the starts and ends in `spans`."""
+        known, size = table.size, spans.shape[1]
+        words = Spellings(spans.T.ravel().astype(np.int64), text).take(2 * np.arange(size))
+        is_repeated = table.add_words(*words) != known + np.arange(size)
+        try:
+            np.insert(words.text, words.offsets[1:], NEWLINE).tobytes().decode()
+        except UnicodeDecodeError as error:
+            row = error.object.count(b"\n", 0, error.start)
+            fault = ("the word is not UTF-8", "convert the file, with iconv for example")
+        else:
+            if not is_repeated.any():
+                return
+            row = int(np.argmax(is_repeated))
+            fault = (f"the word {words.spelling(row).decode()!r} is listed twice", "keep one")
+        self._sections.line += count_lines(text[: spans[0, row]])
+        raise self._sections.fault(*fault)
 
     def _read_ngrams(self, order: int) -> list[Spilled]:
         task = partial(self._spill, order, self.vocabulary.table)
@@ -182,4 +190,4 @@ class _Reader:
         if fault or not len(logprobs):
             return None, lines, fault
         name, ngrams = f"{order}-{block[0]}", Listed(records, logprobs, backoffs)
-        return join.spill(self._output, name, max(order, self._order), ngrams), lines, ""
+        return join.spill(self._output, name, self._order, ngrams), lines, ""
