@@ -10,6 +10,7 @@ from functools import lru_cache
 from itertools import chain, islice
 
 from nextword.errors import UserError
+from nextword.storage.folder import damaged
 from nextword.text.vocabulary import UNK, Vocabulary
 
 _MARKER = re.compile(r"(<unk>|</?s>)")
@@ -80,6 +81,7 @@ class SentencePiece(Subwords):
         self._processor = sentencepiece.SentencePieceProcessor()
         try:
             self._processor.LoadFromSerializedProto(model)
+            self._pieces = self._processor.id_to_piece([*range(self._processor.get_piece_size())])
         except (RuntimeError, OSError, ValueError):
             raise UserError(
                 "not a SentencePiece model or a tokenizer.json; check the file."
@@ -88,15 +90,18 @@ class SentencePiece(Subwords):
     def segment(self, texts: list[str]) -> Iterable[Iterable[str]]:
         if self._is_ours:
             texts = [_BLANKS.sub(" ", text) if not text.isprintable() else text for text in texts]
-        return self._processor.encode(texts, out_type=str, num_threads=1)
+        try:
+            return self._processor.encode(texts, out_type=str, num_threads=1)
+        except (RuntimeError, UnicodeDecodeError):
+            raise damaged("The SentencePiece model") from None
 
     def join(self, tokens: Sequence[str]) -> str:
         text = self._processor.decode_pieces(list(map(_unescape, tokens))) if tokens else ""
         return text.replace(" ⁇ ", f" {UNK}")
 
     def vocabulary(self) -> Vocabulary:
-        pieces = self._processor.id_to_piece(list(range(self._processor.get_piece_size())))
-        return Vocabulary.from_words(map(_escape, pieces), pieces[self._processor.unk_id()])
+        unknown = self._pieces[self._processor.unk_id()]
+        return Vocabulary.from_words(map(_escape, self._pieces), unknown)
 
 
 class HuggingFace(Subwords):

@@ -127,3 +127,17 @@ def test_a_file_that_is_no_tokenizer_is_refused_by_name(tmp_path, name, content,
     with pytest.raises(UserError, match=f"{name}: not a"):
         make_tokenizer(name)
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_damaged_sentencepiece_model_is_refused_or_harmless():
+    model, damage, outcomes = train_subwords("bpe", LINES, 40), random.Random(0), set()
+    for _ in range(300):
+        damaged = bytearray(model)
+        damaged[damage.randrange(len(model))] = damage.randrange(256)
+        try:
+            codec = codec_of(Tokenizer("sentencepiece", model=bytes(damaged)))
+            codec.decode(codec.encode(LINES[:3]).ids)
+            outcomes.add("used")
+        except UserError:
+            outcomes.add("refused")
+    assert outcomes == {"used", "refused"}
