@@ -11,6 +11,7 @@ MAX_BATCH = 1024
 MAX_CHARACTERS = 20_000
 MAX_PREFIX = 200
 MAX_K = 100
+MAX_PHRASES = 20
 MAX_WORDS = 8
 MAX_SAMPLES = 64
 MAX_NEW_TOKENS = 2048
@@ -59,14 +60,18 @@ class SuggestRequest(_Request):
     typed: Text | None = Field(
         None, description="Instead of those two: an input box's text, which the server splits."
     )
-    k: int = Field(_SUGGESTING.k, ge=1, le=MAX_K)
+    k: int = Field(
+        _SUGGESTING.k, ge=1, le=MAX_K, description=f"For phrases, at most {MAX_PHRASES}."
+    )
     words: int = Field(1, ge=1, le=MAX_WORDS, description="Words in each suggestion.")
     whole_words: bool = Field(False, description="Join characters or subwords into words.")
 
     @model_validator(mode="after")
-    def _has_one_form(self) -> Self:
+    def _is_coherent(self) -> Self:
         if self.typed is not None and (self.context or self.prefix):
             raise ValueError("give either typed, or context and prefix")
+        if self.words > 1 and self.k > MAX_PHRASES:
+            raise ValueError(f"with words above 1, give a k of at most {MAX_PHRASES}")
         return self
 
 

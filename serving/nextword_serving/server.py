@@ -20,6 +20,7 @@ from nextword_serving.settings import KEY_VARIABLE, ServeSettings
 # The event loop waits this long for the GIL, after each system call, while a thread runs Python.
 _SWITCH_SECONDS = 0.0001
 _DRAIN_SECONDS = 10
+_MAX_CONNECTIONS = 1024  # more get 503, so that waiting bodies cannot fill the memory
 
 
 def listen(settings: ServeSettings, api_key: str | None) -> socket.socket:
@@ -58,6 +59,7 @@ def serve(
             proxy_headers=False,
             server_header=False,
             ws="none",
+            limit_concurrency=_MAX_CONNECTIONS,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
         sys.setswitchinterval(_SWITCH_SECONDS)

@@ -108,6 +108,7 @@ def test_a_generation_delays_nobody_and_stops_when_its_caller_hangs_up(client, m
         ("score", {"texts": ["\ud800"]}, "texts.0"),
         ("score", {"text": "a"}, "texts"),
         ("suggest", {"k": schemas.MAX_K + 1}, "k"),
+        ("suggest", {"k": schemas.MAX_PHRASES + 1, "words": 2}, "k"),
         ("suggest", {"contxt": "a"}, "contxt"),
         ("suggest", {"typed": "a", "context": "a"}, "either"),
         ("generate", {"max_tokens": schemas.MAX_NEW_TOKENS + 1}, "max_tokens"),
