@@ -24,7 +24,7 @@ for part in "$@"; do
     speed) speed ;;
     profile) speed --profile ;;
     recipes) for recipe in window elman zaremba-small; do reproduce $recipe; done ;;
-    best) reproduce averaged-lstm --max-minutes 8 ;;
+    best) reproduce averaged-lstm --max-minutes 7.5 ;;
     *) echo "Unknown part: $part" >&2 && exit 2 ;;
   esac
 done

@@ -26,7 +26,7 @@ def text(size, eos_share=0.2):
 
 def take(kind, ids, first=0, epochs=1, **values):
     stream = TokenStream(np.array_split(ids, 3), np.arange(len(ids) + 1, dtype=np.uint32))
-    extra = {"reset_share": 0.5} if kind is StreamBatches else {}
+    extra = {"reset_share": 0.5, "shift": True} if kind is StreamBatches else {}
     settings = {"lanes": 5, "bptt_steps": 4, "seed": 3} | extra | values
     source = kind(stream=stream, eos_id=EOS, **settings)
     steps = epochs * source.steps_per_epoch - first
@@ -78,3 +78,9 @@ def test_sentence_batches_hold_whole_sentences_of_like_length(monkeypatch):
         assert (inputs[0][divisors[0] > 0] == EOS).all()
         assert not keep[0].any()
     assert sum(step[0].size for step in steps) < 1.2 * 5000
+
+
+@pytest.mark.parametrize("shift", [True, False])
+def test_only_shifted_windows_differ_between_epochs(shift):
+    first, second = np.split(np.stack(take(StreamBatches, text(433), epochs=2, shift=shift)), 2)
+    assert np.array_equal(first[:, 0], second[:, 0]) != shift

@@ -45,7 +45,7 @@ class Batches(ABC):
     eos_id: int
     lanes: int  # over all ranks
     bptt_steps: int
-    seed: int | None  # None reads the text in order
+    seed: int
     rank: int = 0
     ranks: int = 1
 
@@ -70,9 +70,10 @@ class Batches(ABC):
 
 @dataclass(kw_only=True)
 class StreamBatches(Batches):
-    """Lanes of running text. Each epoch turns the ring, so that windows fall in new places."""
+    """Lanes of running text. Each takes a stretch of the ring."""
 
     reset_share: float
+    shift: bool  # turn the ring in each epoch, so that the windows fall in new places
 
     @property
     def steps_per_epoch(self) -> int:
@@ -81,9 +82,8 @@ class StreamBatches(Batches):
     def _epoch(self, epoch: int, first_step: int) -> Iterator[NDArray[np.int32]]:
         size, window, own = len(self.stream), self.bptt_steps, self.own_lanes(self.lanes)
         lane_tokens = self.steps_per_epoch * window
-        turn, salt = 0, 0
-        if self.seed is not None:
-            turn, salt = np.random.default_rng([self.seed, epoch]).integers([size, 2**62]).tolist()
+        turn, salt = np.random.default_rng([self.seed, epoch]).integers([size, 2**62]).tolist()
+        turn *= self.shift
         block_steps = max(1, _BLOCK_TOKENS // (self.lanes * window))
         for step in range(first_step, self.steps_per_epoch, block_steps):
             steps = min(block_steps, self.steps_per_epoch - step)
@@ -151,7 +151,7 @@ class SentenceBatches(Batches):
         return buckets
 
     def _epoch(self, epoch: int, first_step: int) -> Iterator[NDArray[np.int32]]:
-        seed = [self.seed or 0, epoch]
+        seed = [self.seed, epoch]
         for block in np.random.default_rng(seed).permutation(len(self._block_steps)).tolist():
             if first_step < self._block_steps[block]:
                 yield from self._block(block, np.random.default_rng([*seed, block]), first_step)

@@ -102,4 +102,4 @@ class Job:
         }
         if recipe.batching == "sentence":
             return SentenceBatches(**shared)
-        return StreamBatches(**shared, reset_share=recipe.reset_share)
+        return StreamBatches(**shared, reset_share=recipe.reset_share, shift=recipe.shift_windows)

@@ -33,6 +33,7 @@ class Recipe(NetworkConfig):
     batch_size: int = setting(20, "lanes in a batch, over all devices")
     bptt_steps: int = setting(35, "tokens that a lane advances, and gradients flow back, per batch")
     accumulate: int = setting(1, "batches whose gradients add up to one step")
+    shift_windows: bool = setting(True, "cut the stream at other places in each epoch")
     reset_share: float = setting(0.0, "share of a stream's sentences that start from a blank state")
     teacher_forcing: float = setting(
         1.0, "share of inputs that are the true token and not the model's sample; 0: free running"

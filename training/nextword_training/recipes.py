@@ -17,7 +17,12 @@ def _zaremba(
 ) -> Values:
     """The paper sums the loss over time; these are its rate and clip for a mean over tokens."""
     shape = {"layers": 2, "hidden_dim": width, "tied": False, "init_range": span}
-    steps = {"bptt_steps": bptt, "learning_rate": bptt, "clip_norm": clip / bptt}
+    steps = {
+        "bptt_steps": bptt,
+        "learning_rate": bptt,
+        "clip_norm": clip / bptt,
+        "shift_windows": False,
+    }
     return shape | steps | {"schedule": "step", "decay_factor": 1 / divisor} | more
 
 
