@@ -1,6 +1,8 @@
 """N-grams as lines of ARPA text."""
 
 from collections.abc import Iterator
+from queue import Empty, SimpleQueue
+from typing import Any
 
 import numpy as np
 
@@ -20,23 +22,30 @@ _LARGEST_LOG10 = 1e6
 class LineFormatter:
     """Word ids must lie within the vocabulary. May be called from several threads at once."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, order: int) -> None:
         _ = vocabulary.words  # checks the offsets, which the kernel trusts
         offsets, text = vocabulary.spellings
         self._offsets, self._text = offsets, np.concatenate([text, np.zeros(16, np.uint8)])
-        self._longest = int(np.diff(offsets).max())
+        self._line_bytes = order * (int(np.diff(offsets).max()) + 16) + 2 * _NUMBER_BYTES
+        self._spare = SimpleQueue[Any]()
 
     def blocks(
         self, records: Records, logprobs: Values, backoffs: Values | None
     ) -> Iterator[Bytes]:
         """Whole lines, a few megabytes at a time. Without `backoffs` they have no third field."""
-        line_bytes = len(records) * (self._longest + 16) + 2 * _NUMBER_BYTES
         third = np.empty(0, np.float32) if backoffs is None else backoffs
         row = 0
         while row < len(logprobs):
-            text = np.empty(_BLOCK_BYTES + line_bytes, np.uint8)
+            try:
+                text = self._spare.get_nowait()
+            except Empty:
+                text = np.empty(_BLOCK_BYTES + self._line_bytes, np.uint8)
             row, size = _format(self._offsets, self._text, records, logprobs, third, row, text)
             yield text[:size]
+
+    def reuse(self, block: Bytes) -> None:
+        """Take a finished block back: new memory costs half as much as formatting into it."""
+        self._spare.put(block.base)
 
 
 @helper

@@ -15,6 +15,7 @@ from nextword.ordered import map_in_order
 from nextword.progress import Progress, note
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.large_file import Compress, compressor, create_file
+from nextword.text.octets import Bytes
 
 
 def require_arpa_form(model: NgramModel, purpose: str) -> None:
@@ -36,16 +37,21 @@ def write_arpa(model: NgramModel, out: PathLike, *, workers: int | None = None) 
     compress = compressor(file)
     header = "".join(f"ngram {order}={count}\n" for order, count in enumerate(counts, 1))
     parts = [(1, 0), *((n, s) for n in range(2, len(counts) + 1) for s in range(model.shards))]
-    task = partial(_text, model, LineFormatter(model.vocabulary), len(counts), compress)
+    formatter = LineFormatter(model.vocabulary, model.order)
+    task = partial(_text, model, formatter, len(counts), compress)
     side = {
         "tokenizer": model.codec.tokenizer.to_dict(),
         "vocabulary": model.vocabulary.fingerprint,
     }
     with create_file(file) as stream, Progress("write ARPA", sum(counts), "n-grams") as progress:
         stream.write(compress(f"\\data\\\n{header}".encode()))
-        for ngrams, blocks in map_in_order(task, parts, workers or usable_cores()):
-            for block in blocks:
-                stream.write(block)
+        texts = map_in_order(task, parts, workers or usable_cores())
+        for (order, shard), (ngrams, blocks) in zip(parts, texts, strict=True):
+            if not shard:
+                stream.write(compress(f"\n\\{order}-grams:\n".encode()))
+            for block, compressed in blocks:
+                stream.write(compressed)
+                formatter.reuse(block)
             progress.advance(ngrams)
         stream.write(compress(b"\n\\end\\\n"))
     with create_file(Folder(tokenizer_path(file.uri))) as stream:
@@ -61,11 +67,10 @@ def _text(
     top: int,
     compress: Compress,
     part: tuple[int, int],
-) -> tuple[int, list[Any]]:
+) -> tuple[int, list[tuple[Bytes, Any]]]:
     order, shard = part
     records, logprobs, backoffs = listed(model, order, shard)
     if order == 1:
         logprobs[model.vocabulary.bos_id] = bos_logprob(model)
-    heading = [] if shard else [compress(f"\n\\{order}-grams:\n".encode())]
     lines = formatter.blocks(records, logprobs, backoffs if order < top else None)
-    return len(logprobs), [*heading, *map(compress, lines)]
+    return len(logprobs), [(block, compress(block)) for block in lines]

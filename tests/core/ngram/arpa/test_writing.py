@@ -121,7 +121,7 @@ def test_numbers_keep_seven_digits_and_words_any_length():
     words = Vocabulary.from_words("é" * length for length in range(1, 40))
     records = rng.integers(len(words), size=(2, size), dtype=np.int32)
 
-    blocks = list(LineFormatter(words).blocks(records, -nats, nats))
+    blocks = list(LineFormatter(words, 2).blocks(records, -nats, nats))
 
     assert len(blocks[0]) >= formatting._BLOCK_BYTES
     lines = b"".join(blocks).decode().splitlines()
