@@ -1,9 +1,8 @@
 """Times `prepare` beside a word-by-word Beam pipeline and Hugging Face tokenizers, in one run.
 
-    python benchmarks/prepare_speed.py TEXT --work DIR [--only peers files dask] [--runs 3]
+    python benchmarks/prepare_speed.py TEXT --work DIR [--only peers files dask codec sizes]
 
-tokenizers 1.0 cannot train, so it is handed the vocabulary and only encodes. `--old-tokenizers DIR`
-adds the whole job under a release that can: `pip install --target DIR 'tokenizers<1'`.
+tokenizers 1.0 cannot train, so it is handed the vocabulary and only encodes.
 """
 
 import argparse
@@ -13,6 +12,8 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
@@ -43,25 +44,14 @@ def word_by_word(text, out):
 
 
 def hugging_face(text, out, name, dataset):
-    import tokenizers
-    from tokenizers import models, pre_tokenizers
+    import pyarrow as pa
+    from tokenizers import Tokenizer, models, pre_tokenizers
 
-    if dataset:
-        import pyarrow as pa
-
-        (path,) = Path(dataset).glob("data-*/vocabulary.arrow")
-        words = pa.ipc.open_file(path).read_all()["word"].to_pylist()
-        model = models.WordLevel({word: at for at, word in enumerate(words)}, "<unk>")
-    else:
-        model = models.WordLevel(unk_token="<unk>")
-    tokenizer = tokenizers.Tokenizer(model)
+    (path,) = Path(dataset).glob("data-*/vocabulary.arrow")
+    words = pa.ipc.open_file(path).read_all()["word"].to_pylist()
+    tokenizer = Tokenizer(models.WordLevel({word: at for at, word in enumerate(words)}, "<unk>"))
     tokenizer.pre_tokenizer = getattr(pre_tokenizers, PRE_TOKENIZERS[name])()
-    if dataset:
-        encode = tokenizer.compile().encode_batch
-    else:
-        settings = {"vocab_size": 1 << 30, "special_tokens": ["<unk>"], "show_progress": False}
-        tokenizer.train([text], tokenizers.trainers.WordLevelTrainer(**settings))
-        encode = tokenizer.encode_batch_fast
+    encode = tokenizer.compile().encode_batch
     with open(text, encoding="utf-8") as lines, open(out, "wb") as stream:
         while batch := list(islice(lines, 20_000)):
             ids = (encoding.ids for encoding in encode(batch, add_special_tokens=False))
@@ -105,17 +95,10 @@ def peers(args):
         ours, memory = measure(*command("prepare", args.text, out, "--tokenizer", name), args.runs)
         remark = f"{memory:.2f} GB; {beam_seconds / ours:.0f} times as fast as Beam"
         show(f"{name}: nextword prepare, whole process", size, ours, remark)
-        releases = [("tokenizers 1.0, encoding only", out, "")]
-        releases += [("tokenizers 0.x, whole job", "", args.old_tokenizers)] * bool(
-            args.old_tokenizers
-        )
-        for label, dataset, path in releases:
-            words = [sys.executable, __file__, "peer", args.text, args.work / "ids", name, dataset]
-            env = os.environ | {"PYTHONPATH": path}
-            seconds = timed(subprocess.run, words, env=env, check=True)
-            show(
-                f"{name}: {label}", size, seconds, f"nextword is {seconds / ours:.1f} times as fast"
-            )
+        words = [sys.executable, __file__, "peer", args.text, args.work / "ids", name, out]
+        seconds = timed(subprocess.run, words, check=True)
+        remark = f"nextword is {seconds / ours:.1f} times as fast"
+        show(f"{name}: tokenizers, encoding only", size, seconds, remark)
 
 
 def files(args):
@@ -158,14 +141,62 @@ def dask(args):
         stack.stop()
 
 
+def codec(args):
+    from nextword_pipelines.prepare import PrepareSettings, prepare
+
+    with open(args.text, encoding="utf-8") as text:
+        lines = [line.rstrip("\n") for line in islice(text, 100_000)]
+    for name in PRE_TOKENIZERS:
+        encode = prepare(
+            args.text, args.work / "dataset", PrepareSettings(tokenizer=name)
+        ).codec.encode
+        tokens = len(encode(lines).ids)
+        together = min(timed(encode, lines) for _ in range(args.runs))
+        alone = statistics.median(timed(encode, [line]) for line in lines[:20_000])
+        print(
+            f"{name}: Codec.encode, {tokens / together / 1e6:.0f}M tokens/s in a batch; "
+            f"{alone * 1e6:.1f} µs for one sentence"
+        )
+
+
+def disk_use(folder):
+    total = 0
+    for place, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                total += os.path.getsize(os.path.join(place, name))
+    return total
+
+
+def sizes(args):
+    """What one worker needs for each stage of a 5-gram model, with small shards and with large."""
+    dataset, counts, model = (args.work / name for name in ("dataset", "counts", "model"))
+    stages = [("prepare", args.text, dataset, "--tokenizer=whitespace", "--hold-out=none")]
+    for shard in [], ["--shard-tokens=10000000"]:
+        stages += [("count", dataset, counts, *shard), ("ngram", counts, model)]
+    for name, source, out, *options in stages:
+        remove(out)
+        before, peak = os.times(), 0
+        with ThreadPoolExecutor(1) as pool:
+            job = pool.submit(measure, *command(name, source, out, *options, "--workers=1"))
+            while not wait([job], 0.05).done:
+                peak = max(peak, disk_use(out))
+        seconds, final = sum(os.times()[2:4]) - sum(before[2:4]), disk_use(out)
+        print(
+            f"{name:<8}{seconds:>5.1f} CPU s{job.result()[1]:>6.2f} GB of memory; on disk "
+            f"{final / 1e6:,.0f} MB, at most {max(peak, final) / 1e6:,.0f} MB   {' '.join(options)}"
+        )
+    remove(counts)
+    remove(model)
+
+
 def main():
-    parts = {part.__name__: part for part in (peers, files, dask)}
+    parts = {part.__name__: part for part in (peers, files, dask, codec, sizes)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("text", type=Path)
     parser.add_argument("--work", type=Path, required=True, help="a folder for the outputs")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--runs", type=int, default=3, help="of nextword, which gets the median")
-    parser.add_argument("--old-tokenizers", default="", metavar="DIR")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     for name in args.only:

@@ -174,6 +174,8 @@ def _pieces(
 ) -> list[tuple[Piece, int]]:
     if "field" not in layout or (whole_texts and layout["format"] == "text"):
         return [(file, size)]
+    if len(findings) == 1 and layout["format"] == "text":  # as below, for the many small files
+        return [(Piece(file.uri, 0, size, "text", name=file.name), size)]
     whole = replace(file, format=layout["format"], field=layout["field"])
     if "row_groups" in layout:
         sizes = layout["row_groups"]
@@ -246,7 +248,7 @@ def _layout(stream: Any, head: bytes, each: _Range, settings: ReadSettings) -> d
         return layout
     is_utf8 = text_encoding(head, name, settings) == "utf-8"
     layout["is_plain"] = kind == "text" and (is_utf8 or each.is_whole)
-    if is_utf8 and not each.is_whole and kind == "text":
+    if is_utf8 and each.size and kind == "text":
         layout["field"] = None
     elif is_utf8 and not each.is_whole and kind == "jsonl":
         stream.seek(0)

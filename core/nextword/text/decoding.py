@@ -25,7 +25,7 @@ _OTHER_KINDS = re.compile(
     rb"(?P<zip>PK\x03\x04)|(?P<PDF>%PDF-\d)|(?P<RTF>\{\\rtf1)|(?P<tar>.{257}ustar[ \x00])",
     re.DOTALL,
 )
-_TEXT_BYTES = bytes([0, 0x1A, 0x1B, *range(9, 14), *range(0x1C, 256)])
+_TEXT_BYTES = bytes([0x1A, 0x1B, *range(9, 14), *range(0x1C, 256)])
 _SNIFFED_BYTES = 2048
 _END_OF_FILE_MARK = b"\x1a"  # DOS's
 
@@ -80,8 +80,8 @@ def text_encoding(head: bytes, name: str, settings: ReadSettings) -> str:
         raise UserError(f"{name} has no byte-order mark; give --encoding {encoding}-le or -be.")
     if not encoding.startswith(("utf-16", "utf-32")):
         head = head[:_SNIFFED_BYTES]
-        controls = len(head.translate(None, _TEXT_BYTES))
-        if head.count(0) > 0.4 * len(head) or controls > max(1, 0.05 * len(head)):
+        odd = head.translate(None, _TEXT_BYTES)
+        if odd.count(0) > 0.4 * len(head) or len(odd) - odd.count(0) > max(1, 0.05 * len(head)):
             raise UserError(
                 f"{name} is not UTF-8 text: from line 1 it is full of control bytes; leave it out, "
                 "or name its encoding, as in --encoding utf-16-le."

@@ -101,6 +101,12 @@ def lowest_bit(_: Any, bits: Any) -> Any:
 
 
 @helper
+def copy64(text: Bytes, start: int, out: Bytes, at: int) -> None:
+    for offset in range(0, 64, 8):
+        store8(out, at + offset, load8(text, start + offset))
+
+
+@helper
 def peek(text: Bytes, start: int) -> np.uint64:
     """Eight bytes from `start`, with zeros past the end of the text."""
     if start + 8 <= len(text):

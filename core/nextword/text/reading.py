@@ -83,7 +83,8 @@ def _reads(stream: io.BufferedReader, piece: Piece) -> Iterator[bytes]:
     if piece.stop is None:  # `read1` gives what a pipe holds now, and does not wait for more
         yield from iter(partial(stream.read1, _READ_BYTES), b"")
     else:
-        stream.seek(piece.start)
+        if piece.start:
+            stream.seek(piece.start)
         yield stream.read(piece.stop - piece.start)
 
 
@@ -137,7 +138,7 @@ def _read(
             return
         blocks = decode(
             _reads(stream, piece),
-            text_encoding(head, name, settings),
+            text_encoding(head, name, settings) if piece.stop is None else "utf-8",
             source,
             cut_after=cut_after if kind == "text" else None,
             is_mid_line=piece.is_mid_line,

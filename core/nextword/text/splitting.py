@@ -18,18 +18,31 @@ from nextword.text.characters import (
     decode_at,
     is_han,
 )
-from nextword.text.octets import NEWLINE, SPACE, Bytes, helper, kernel, packed, store8, view
+from nextword.text.octets import (
+    NEWLINE,
+    SPACE,
+    Bytes,
+    copy64,
+    helper,
+    kernel,
+    lowest_bit,
+    packed,
+    positions_of,
+    store8,
+    view,
+)
 
 SPACE_TOKEN = "▁"
 _SPACE_TOKEN = packed(f"{SPACE_TOKEN} ".encode())
 _LESS, _GREATER, _SLASH, _UNDERSCORE, _STOP, _COMMA, _HYPHEN = b"<>/_.,-"
+_A, _Z, _ZERO = b"AZ0"
 _JOINER_END = "\u200d".encode()[-1]
 _LONGEST_MARKER = 32
 _NO_TOKEN, _IN_WORD, _IN_SYMBOL = range(3)
 
 
 def split_words(text: Bytes) -> Bytes:
-    out = np.empty(2 * len(text), np.uint8)
+    out = np.empty(2 * len(text) + 64, np.uint8)
     return view(out[: _split_words(text, classes_for(text), out)])
 
 
@@ -63,11 +76,26 @@ def _continues_word(text: Bytes, classes: Bytes, point: int, end: int, previous:
     return classes[point] & KIND_BITS == INNER and following <= DIGIT
 
 
+@helper
+def _plain_bytes(text: Bytes, at: int) -> int:
+    """How many of the next 63 bytes are ASCII letters, digits and spaces, which need no change."""
+    letters = positions_of(text, at, _A, _Z) | positions_of(text, at, _A + 32, _Z + 32)
+    others = positions_of(text, at, _ZERO, _ZERO + 9) | positions_of(text, at, SPACE, SPACE)
+    return min(lowest_bit(~(letters | others)), 63)
+
+
 @kernel
 def _split_words(text: Bytes, classes: Bytes, out: Bytes) -> int:
     at = size = previous = 0
     state = _NO_TOKEN
     while at < len(text):
+        if at + 64 <= len(text) and (state != _IN_SYMBOL or text[at] == SPACE):
+            plain = _plain_bytes(text, at)
+            copy64(text, at, out, size)
+            at, size = at + plain, size + plain
+            if plain:
+                previous = classes[text[at - 1]]
+                state = _NO_TOKEN if previous == BLANK else _IN_WORD
         point, end = decode_at(text, at)
         kind = classes[point] & KIND_BITS
         if kind <= DIGIT:
@@ -96,9 +124,6 @@ def _split_words(text: Bytes, classes: Bytes, out: Bytes) -> int:
         while at < end:
             out[size] = text[at]
             at, size = at + 1, size + 1
-        while state == _IN_WORD and at < len(text) and 97 <= text[at] <= 122:  # a to z, in haste
-            out[size] = text[at]
-            at, size, previous = at + 1, size + 1, LETTER
     return size
 
 

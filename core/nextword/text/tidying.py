@@ -11,15 +11,14 @@ from nextword.text.octets import (
     NEWLINE,
     SPACE,
     Bytes,
+    copy64,
     first_bytes,
     helper,
     kernel,
-    load8,
     lowest_bit,
     packed,
     peek,
     positions_of,
-    store8,
 )
 
 _BOS, _EOS = packed(b"<s>"), packed(b"</s>")
@@ -82,8 +81,7 @@ def _tidy(
                 spaces = positions_of(text, at, SPACE, SPACE)
                 repeats = spaces & (spaces << np.uint64(1) | np.uint64(after_space))
                 plain = min(lowest_bit(repeats | positions_of(text, at, 0, SPACE - 1)), 63)
-                for offset in range(0, 64, 8):
-                    store8(out, size + offset, load8(text, at + offset))
+                copy64(text, at, out, size)
                 at, size = at + plain, size + plain
                 after_space = text[at - 1] == SPACE if plain else after_space
             byte = text[at]

@@ -80,6 +80,11 @@ def test_the_text_rules_hold():
     assert sentences(run("a.txt", keep_empty_lines=True)) == [expected[0], "", expected[1], "", "d"]
 
 
+def test_a_byte_order_mark_outranks_the_named_encoding_in_every_chunk():
+    write("a.txt", ["\ufeffcafé", *["café"] * 199])
+    assert set(sentences(run("a.txt", encoding="cp1252", chunk_bytes=256))) == {"café"}
+
+
 def test_packaging_changes_neither_the_streams_nor_the_held_out_blocks():
     expected = content(run(write("a.txt", LINES)))
     for number in range(100):
