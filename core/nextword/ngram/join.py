@@ -26,6 +26,7 @@ from nextword.ngram.sharding import (
 from nextword.ngram.tree import levels_from_records, ngram_records
 from nextword.storage.folder import Folder, damaged
 from nextword.storage.output import Output
+from nextword.text.codec import Codec
 from nextword.text.octets import helper
 
 SHARD_RECORDS = 1 << 19  # few enough to be sorted within a core's cache
@@ -53,10 +54,14 @@ class Spilled(NamedTuple):
     sample: Records  # of their contexts
 
 
+def described(codec: Codec) -> dict[str, Any]:
+    return {"tokenizer": str(codec.tokenizer), "vocabulary_size": len(codec.vocabulary)}
+
+
 def inherited(model: HistoryModel) -> dict[str, Any]:
     """The facts that a model hands on to one that is derived from it."""
     info = model.stored.manifest.info
-    return {key: info[key] for key in _INHERITED if key in info}
+    return described(model.codec) | {key: info[key] for key in _INHERITED if key in info}
 
 
 def ngram_counts(model: NgramModel) -> list[int]:

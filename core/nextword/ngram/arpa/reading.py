@@ -108,7 +108,8 @@ class _Reader:
         if repeats := sum(self._counts[1:]) - sum(sum(shard["ngrams"]) for shard in shards):
             note(f"{name} repeats {repeats:,} of its n-grams; the last line of each counts.")
         shards = close(output, unigrams, bounds, shards, self._executor)
-        codec_files = Codec(tokenizer, words).save(output.data)
+        codec = Codec(tokenizer, words)
+        codec_files, info = codec.save(output.data), info | join.described(codec)
         return layout.commit_model(
             output, codec_files, unigrams, bounds, shards, layout.Traits(), info
         )

@@ -39,7 +39,7 @@ class Sections:
             if not text:
                 raise UserError(
                     f"{self._name} is not an ARPA file: it has no \\data\\ line at its start. "
-                    "Give the text form of the model, in UTF-8; KenLM's binary form cannot be read."
+                    "Give UTF-8 text with LF or CRLF line ends; KenLM's binary form cannot be read."
                 )
         self.line += 1
         counts: list[int] = []
