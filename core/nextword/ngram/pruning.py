@@ -21,6 +21,7 @@ from nextword.storage.manifest import Stored
 from nextword.storage.output import Output
 
 _HALF_BITS = 16
+_LINK_BYTES = 40  # of scratch files for each n-gram
 
 
 def prune_model(
@@ -39,6 +40,7 @@ def prune_model(
             return output.finished
         levels_of, shards = partial(_cut_levels, model, order), []
         if order > 1 and (settings.threshold is not None or settings.max_ngrams is not None):
+            output.require_space(_LINK_BYTES * sum(join.ngram_counts(model)[1:order]))
             order = _choose(LinkedModel.build(model, order, output.scratch, executor), settings)
             levels_of = partial(_kept_levels, model, order, output.scratch)
         if order > 1:

@@ -6,9 +6,6 @@ ARPA file if it ends in `.arpa` or `.lm`, with or without `.gz`, `.bz2`, `.xz` o
 
 import os
 import re
-import shutil
-import tempfile
-import weakref
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -34,6 +31,7 @@ from nextword.ngram.quantized import QuantizedModel
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import Stored
 from nextword.storage.output import Output, check_claimable
+from nextword.storage.temporary import temporary
 from nextword.text.files import find_files
 
 _FOREIGN_ENDING = re.compile(r"\.(bin|binary|klm|trie|fst|gz|bz2|xz|zst|zip|pt|json|csv)$")
@@ -53,7 +51,7 @@ def load_arpa(
 ) -> NgramModel:
     """Read an ARPA file into a temporary folder that lasts as long as the model."""
     return NgramModel(
-        _temporary(lambda folder: read_arpa(path, folder, tokenizer=tokenizer, executor=executor))
+        temporary(lambda folder: read_arpa(path, folder, tokenizer=tokenizer, executor=executor))
     )
 
 
@@ -156,7 +154,7 @@ def _tree(source: Source, purpose: str, tokenizer: str | None, executor: Executo
     if isinstance(model, HistoryModel):
         model.stored.check(checksums=True)  # or damage would pass into a model that looks sound
     if isinstance(compact := model, QuantizedModel):
-        return NgramModel(_temporary(lambda folder: restore_model(compact, folder, executor)))
+        return NgramModel(temporary(lambda folder: restore_model(compact, folder, executor)))
     if not isinstance(model, NgramModel):
         name = model.stored.root if model.stored else "This model"
         raise UserError(
@@ -174,29 +172,13 @@ def _check_destination(out: PathLike) -> None:
 def _deliver(out: PathLike, build: Build, executor: Executor) -> Written:
     """Building reads its own files at random, so a model for an object store is built on disk."""
     if is_arpa(out):
-        return _export(NgramModel(_temporary(build)), out, executor)
+        return _export(NgramModel(temporary(build)), out, executor)
     folder = Folder.at(out)
-    return summary(build(folder) if folder.is_local else _copy(_temporary(build), folder))
+    return summary(build(folder) if folder.is_local else _copy(temporary(build), folder))
 
 
 def _export(model: NgramModel, out: PathLike, executor: Executor) -> Written:
     return Written(write_arpa(model, out, workers=executor.workers), Folder.at(out).info().size)
-
-
-def _temporary(build: Build) -> Stored:
-    folder = tempfile.mkdtemp(prefix="nextword-")
-    try:
-        stored = build(Folder(folder))
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
-    weakref.finalize(stored, _remove, folder, os.getpid())
-    return stored
-
-
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child leaves it to its parent
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _copy(stored: Stored, out: Folder) -> Stored:

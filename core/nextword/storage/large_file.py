@@ -3,17 +3,17 @@
 import bz2
 import gzip
 import lzma
-import tempfile
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
-from pyarrow import fs
+from filelock import FileLock, Timeout
 
 from nextword.errors import UserError
-from nextword.storage.folder import Folder
+from nextword.storage.folder import UNFINISHED_SUFFIX, Folder
 
 Compress = Callable[[Any], Any]  # from a buffer to a buffer
 
@@ -32,14 +32,27 @@ def compressor(file: Folder) -> Compress:
 
 @contextmanager
 def create_file(file: Folder) -> Iterator[pa.NativeFile]:
-    """The file appears once the block ends well. Until its upload it waits on disk."""
+    """The file appears once the block ends well. What a killed job left of it is cleared first."""
     if file.exists() and not file.info().is_file:
         raise UserError(f"{file} is a folder; give the name of a file.")
-    if file.is_local:
+    if not file.is_local:
         with file.create("") as stream:
             yield stream
         return
-    with tempfile.TemporaryDirectory(prefix="nextword-") as scratch:
-        with Folder(scratch).create("file") as stream:
-            yield stream
-        fs.copy_files(f"{scratch}/file", file.path(), destination_filesystem=file.filesystem)
+    parent, _, name = file.uri.rpartition("/")
+    staging = Folder(f"{parent}/.{name}{UNFINISHED_SUFFIX}")
+    try:
+        lock = FileLock(staging.path(".lock"), blocking=False).acquire()
+    except Timeout:
+        raise UserError(
+            f"Another job is writing {file}; wait for it, or choose another name."
+        ) from None
+    with lock:
+        try:
+            for leftover in set(staging.names()) - {".lock"}:
+                staging.delete(leftover)
+            with staging.create(name) as stream:
+                yield stream
+            os.replace(staging.path(name), file.path())
+        finally:
+            staging.delete()

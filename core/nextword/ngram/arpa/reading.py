@@ -58,6 +58,8 @@ def read_arpa(
         with Output(out, layout.KIND, settings, inputs) as output:
             if output.finished:
                 return output.finished
+            ngrams = min(sum(counts[1:]), file.info().size)  # the header may be wrong
+            output.require_space(ngrams * (4 * len(counts) + 12))  # each is shuffled, then stored
             reader = _Reader(sections, counts, output, executor or ThreadExecutor())
             if side and side.get("vocabulary") != reader.vocabulary.fingerprint:
                 note(

@@ -35,6 +35,8 @@ def write_arpa(model: NgramModel, out: PathLike, *, workers: int | None = None) 
     require_arpa_form(model, "written as ARPA")
     file, counts = Folder.at(out), ngram_counts(model)
     compress = compressor(file)
+    if file.uri.lower().endswith((".arpa", ".lm")):  # at the least, a number and one-byte words
+        file.require_space(sum(count * (2 * order + 8) for order, count in enumerate(counts, 1)))
     header = "".join(f"ngram {order}={count}\n" for order, count in enumerate(counts, 1))
     parts = [(1, 0), *((n, s) for n in range(2, len(counts) + 1) for s in range(model.shards))]
     formatter = LineFormatter(model.vocabulary, model.order)
