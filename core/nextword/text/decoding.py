@@ -99,12 +99,13 @@ def with_newlines(text: bytes) -> bytes:
 
 
 def without_byte_order_marks(text: bytes) -> bytes:
-    """Files that were joined with `cat` have them in the middle too."""
+    """At the start of any line, where `cat` leaves them. Elsewhere U+FEFF is the text's own."""
     if b"\xef" not in text:
         return text
-    array = np.frombuffer(text, np.uint8)  # a search for all three bytes is far slower
-    may_have = (array[np.flatnonzero(array[:-1] == 0xEF) + 1] == 0xBB).any()
-    return text.replace(codecs.BOM_UTF8, b"") if may_have else text
+    text = text.removeprefix(codecs.BOM_UTF8)
+    array = np.frombuffer(text, np.uint8)  # a search for all four bytes is far slower
+    may_have = (array[np.flatnonzero(array[1:] == 0xEF)] == ord("\n")).any()
+    return text.replace(b"\n" + codecs.BOM_UTF8, b"\n") if may_have else text
 
 
 def _as_utf8(reads: Iterable[bytes], encoding: str) -> Iterator[bytes]:

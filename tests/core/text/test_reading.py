@@ -125,6 +125,10 @@ def test_where_the_reads_fall_changes_nothing(encoding):
         assert b"".join(blocks).decode() == io.StringIO(text, newline=None).read() + "\n"
 
 
+def test_a_byte_order_mark_within_a_line_is_a_character_of_the_text():
+    assert lines_of("a.txt", "\ufeffW \ufeff /") == ["W \ufeff /"]
+
+
 def test_a_named_encoding_and_field_are_used():
     content = "title,body\nun café,deux thés\n".encode("cp1252")
     assert lines_of("a.csv", content, encoding="cp1252", text_field="title") == ["un café"]
