@@ -107,3 +107,11 @@ def test_an_arpa_file_is_the_same_model_and_is_never_read_back_as_text(cli):
 
         assert_agrees(nextword.load("corpus/m.arpa"), ORACLE, LINES)
     assert not list(Path("corpus").glob(".*"))
+
+
+def test_what_filter_kept_is_a_corpus(cli):
+    cli("ngram", write_lines("text.txt", LINES), "--order", 2, "--out", "judge")
+    cli("filter", "judge", "text.txt", "--out", "kept")
+    cli("ngram", "kept", "--order", 3, "--out", "model")
+
+    assert_agrees(nextword.load("model"), ORACLE, LINES)

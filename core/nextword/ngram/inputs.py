@@ -88,9 +88,9 @@ def _as_list(locations: Location | Sequence[Location]) -> Sequence[Location]:
 def _is_stored(place: Folder) -> bool:
     if place.uri.startswith(("http://", "https://")) or place.info().is_file:
         return False
-    return place.exists(MARKER) or (
-        place.exists(MANIFEST) and any(name.startswith("data-") for name in place.names())
-    )
+    if place.exists(MARKER):
+        return place.read_bytes(MARKER).strip() != b"filtered"  # whose documents are a corpus
+    return place.exists(MANIFEST) and any(name.startswith("data-") for name in place.names())
 
 
 def _count_files(location: PathLike, encoding: str) -> list[str]:
