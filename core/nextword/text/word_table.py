@@ -110,11 +110,17 @@ def fetch_ahead(table: Table, text: Bytes, bounds: Offsets, gap: int, found: Key
 
     Each word ends `gap` bytes before the next one starts.
     """
-    slots, keys, offsets, _ = table
     for row in range(len(bounds) - 1):
         found[row] = word_key(text, bounds[row], bounds[row + 1] - gap)
+    fetch_keys(table, found[: len(bounds) - 1])
+
+
+@helper
+def fetch_keys(table: Table, found: Keys) -> None:
+    slots, keys, offsets, _ = table
+    for row in range(len(found)):
         prefetch(slots, np.int64(_home(found[row], slots)))
-    for row in range(len(bounds) - 1):
+    for row in range(len(found)):
         word = np.int64(slots[_home(found[row], slots)])
         prefetch(keys, word)
         prefetch(offsets, word if found[row] >= _HASHED else 0)

@@ -20,17 +20,8 @@ from nextword.text.octets import (
     kernel,
     packed,
     peek,
-    prefetch,
 )
-from nextword.text.word_table import (
-    _HASHED,
-    BATCH,
-    Keys,
-    Table,
-    _home,
-    find_keyed,
-    word_key,
-)
+from nextword.text.word_table import BATCH, Keys, Table, fetch_keys, find_keyed, word_key
 
 _TAB, _RETURN, _MINUS, _PLUS, _POINT, _ZERO, _HASH, _BACKSLASH, _E = b"\t\r-+.0#\\e"
 _INF, _INFINITY = packed(b"inf"), packed(b"infinity")
@@ -241,14 +232,3 @@ def _look_up(
                 if word < 0:
                     unlisted = min(unlisted, int(start))
     return unlisted
-
-
-@helper
-def fetch_keys(table: Table, found: Keys) -> None:
-    slots, keys, offsets, _ = table
-    for row in range(len(found)):
-        prefetch(slots, np.int64(_home(found[row], slots)))
-    for row in range(len(found)):
-        word = np.int64(slots[_home(found[row], slots)])
-        prefetch(keys, word)
-        prefetch(offsets, word if found[row] >= _HASHED else 0)
