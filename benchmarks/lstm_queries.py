@@ -7,7 +7,6 @@ model's own weights, so the two must agree. MODEL has a full softmax, equal laye
 """
 
 import argparse
-import time
 from pathlib import Path
 
 import numpy as np
@@ -51,23 +50,23 @@ def main():
     parser.add_argument("test", type=Path)
     parser.add_argument("--sentences", type=int, default=1000)
     parser.add_argument("--typed", type=int, default=10, help="sentences typed key by key")
+    parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
     lines = [line.strip() for line in args.test.read_text().splitlines() if line.strip()]
     lines, model = lines[: args.sentences], nextword.load(args.model)
     plain, ids = PlainLstm(model.network), {word: at for at, word in enumerate(model.vocabulary)}
     tokens = len(model.codec.encode(lines).ids)
 
-    def measured(score):
-        score(lines[:10])
-        start = time.perf_counter()
-        return np.array(score(lines)), tokens / (time.perf_counter() - start)
+    def loop(batch):
+        return np.array([plain.score(line, ids) for line in batch])
 
-    theirs, their_rate = measured(lambda batch: [plain.score(line, ids) for line in batch])
-    ours, our_rate = measured(model.score)
+    error = np.abs(loop(lines[:200]) - model.score(lines[:200])).max()  # this also warms both up
+    runs = [timed(lambda score: score(lines), [[loop], [model.score]]) for _ in range(args.runs)]
+    their_rate, our_rate = tokens / np.median(runs, axis=0)
     print(
         f"plain loop {their_rate:,.0f} tokens/s, model.score {our_rate:,.0f} tokens/s: "
         f"{our_rate / their_rate:.2f} times as fast; a sentence differs by at most "
-        f"{np.abs(ours - theirs).max():.1e} nats"
+        f"{error:.1e} nats"
     )
     typed = [line[:end] for line in lines[: args.typed] for end in range(1, len(line) + 1)]
     seconds = timed(complete, [(model, text, K) for text in typed])

@@ -5,7 +5,8 @@ AMD processors. A batch is scored as a tree of prefixes, so nothing is padded, a
 sentences share, as the hypotheses of an n-best list do, is read once.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -16,15 +17,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nextword.model import Ids, Logprobs
-from nextword.neural.layers import Recurrent, State
+from nextword.neural.layers import Lstm, Recurrent, State
 from nextword.neural.model import History, NeuralModel
 from nextword.neural.network import Network
 from nextword.neural.softmax import FullSoftmax
 
+Levels = list[tuple[Tensor, Tensor]]
+
 _ROWS = 256  # in one product
 _ROW_STEP = 16  # oneDNN compiles a kernel for each number of rows, so few numbers are used
-_LOGITS = 1 << 20  # in one product: few enough to stay in the cache for the softmax
-_TREE_VALUES = 1 << 25  # tokens x width in one tree, which bounds its memory
+_LOGITS = 1 << 22  # in one product
+_SAFE_LOG2 = 80  # a sum of powers of two this far from 1 has lost nothing to float32's range
+_TREE_VALUES = 1 << 24  # tokens x width in one tree, which bounds its memory
 _LEAST_SPANS = 4  # with fewer, time is better spent in the layers' own loops
 
 
@@ -44,6 +48,9 @@ class _Product:
 
 class _PackedNetwork:
     def __init__(self, network: Network) -> None:
+        # Once glibc has freed a block this large, it reuses smaller ones instead of mapping fresh
+        # pages for each product's result. The block is never touched.
+        np.empty(31 << 20, np.uint8)
         self._network, output = network, network.output
         self._layers = [layer for layer in network.layers if isinstance(layer, Recurrent)]
         self._driving = [
@@ -52,13 +59,14 @@ class _PackedNetwork:
         ]
         self._recurrent = [_Product(layer.hidden_weight.flatten(0, 1)) for layer in self._layers]
         self._projection = None if network.projection is None else _Product(network.projection)
-        self._logits = None
+        self._logits = None  # in base 2, whose powers torch takes several times as fast
         if isinstance(output, FullSoftmax):
-            self._logits = _Product(output.weight * output.scale, output.bias * output.scale)
+            scale = output.scale / math.log(2)
+            self._logits = _Product(output.weight * scale, output.bias * scale)
 
     def drive(self, ids: Tensor) -> Tensor:
         """The words' share of the first layer's gates, which no history changes."""
-        return torch.cat([self._driving[0](self._network.embedding[p]) for p in ids.split(_ROWS)])
+        return self._driving[0](self._network.embedding.index_select(0, ids))
 
     def step(self, driven: Tensor, state: State) -> History:
         outputs: list[Tensor] = []
@@ -66,7 +74,8 @@ class _PackedNetwork:
         for depth, layer in enumerate(self._layers):
             own, state = state[: layer.state_size], state[layer.state_size :]
             driven = self._driving[depth](outputs[-1]) if depth else driven
-            own = layer.cell(driven, self._recurrent[depth](own[0]), own)
+            cell = _lstm_cell if isinstance(layer, Lstm) else layer.cell
+            own = cell(driven, self._recurrent[depth](own[0]), own)
             outputs.append(own[0])
             after += own
         features = sum(outputs[1:], outputs[0]) if self._network.config.skip else outputs[-1]
@@ -75,23 +84,65 @@ class _PackedNetwork:
     def logprobs(self, features: Tensor) -> Tensor:
         if not self._logits:
             return self._network.output.logprobs(features)
-        logits = self._logits(features)
+        logits = self._logits(features).mul_(math.log(2))
         return torch.log_softmax(logits, 1, out=logits)
 
-    def target_logprobs(self, features: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
-        """Of each target, after the row of `features` that `rows`, which rise, give for it."""
-        output = self._network.output
+    def walk(self, words: Tensor, levels: Levels, root: History) -> Iterator[Tensor]:
+        """The features of every prefix of a tree over `words`, in blocks, in their order."""
+        yield root.features
+        driven, hidden = self.drive(words), root.hidden
+        for parents, read in levels:
+            following = tuple(part.new_empty(len(read), part.shape[1]) for part in hidden)
+            for rows in (slice(start, start + _ROWS) for start in range(0, len(read), _ROWS)):
+                before = tuple(part.index_select(0, parents[rows]) for part in hidden)
+                features, after = self.step(driven.index_select(0, read[rows]), before)
+                for whole, part in zip(following, after, strict=True):
+                    whole[rows] = part
+                yield features
+            hidden = following
+
+    def target_logprobs(self, blocks: Iterable[Tensor], rows: Tensor, targets: Tensor) -> Tensor:
+        """Of each target, after the row of the blocks' features that `rows`, which rise, name."""
+        fitting = _LOGITS // self._network.output.vocab_size // _ROW_STEP * _ROW_STEP
+        size = min(max(fitting, 4 * _ROW_STEP), _ROWS) if self._logits else 16 * _ROWS
+        starts = range(0, int(rows[-1]) + 1, size)
+        cuts = [*torch.searchsorted(rows, torch.tensor(starts)).tolist(), len(rows)]
+        logprobs = torch.empty(len(rows))
+        for start, (a, b), features in zip(
+            starts, pairwise(cuts), _even(blocks, size), strict=True
+        ):
+            logprobs[a:b] = self._pick(features, rows[a:b] - start, targets[a:b])
+        return logprobs.masked_fill_(targets == self._network.bos_id, -torch.inf)
+
+    def _pick(self, features: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
+        """Sums the powers without first finding the largest, unless that proves unsafe."""
         if not self._logits:
-            return output.target_logprobs(features[rows], targets)
-        size = min(max(_LOGITS // output.vocab_size // _ROW_STEP, 4) * _ROW_STEP, _ROWS)
-        starts = range(0, len(features) + size, size)
-        cuts = pairwise(torch.searchsorted(rows, torch.tensor(starts)).tolist())
-        return torch.cat(
-            [
-                self.logprobs(features[start : start + size])[rows[a:b] - start, targets[a:b]]
-                for start, (a, b) in zip(starts, cuts, strict=False)
-            ]
-        )
+            return self._network.output.target_logprobs(features[rows], targets)
+        logits = self._logits(features)
+        picked = logits[rows, targets]
+        totals = logits.exp2_().sum(1).log2_()
+        if totals.abs().max() < _SAFE_LOG2:
+            return (picked - totals[rows]) * math.log(2)
+        return self.logprobs(features)[rows, targets]
+
+
+def _even(blocks: Iterable[Tensor], size: int) -> Iterator[Tensor]:
+    """The same rows, `size` at a time."""
+    held = None
+    for block in blocks:
+        *whole, held = (block if held is None else torch.cat([held, block])).split(size)
+        yield from whole
+    if held is not None:
+        yield held
+
+
+def _lstm_cell(driven: Tensor, recurrent: Tensor, state: State) -> State:
+    """`Lstm.cell` in place and in a third of the time, by tanh(x) = 2 sigmoid(2x) - 1."""
+    admit, forget, new, emit = recurrent.add_(driven).chunk(4, 1)
+    new.mul_(2)
+    recurrent.sigmoid_()
+    memory = (forget * state[1]).sub_(admit).addcmul_(admit, new, value=2)
+    return (memory * 2).sigmoid_().mul_(emit).mul_(2).sub_(emit), memory
 
 
 class PackedModel(NeuralModel):
@@ -128,13 +179,7 @@ class PackedModel(NeuralModel):
     def _score(self, features: Tensor, targets: Tensor) -> Logprobs:
         if not (self._packed and len(targets)):
             return super()._score(features, targets)
-        return self._score_rows(self._packed, features, torch.arange(len(targets)), targets)
-
-    def _score_rows(
-        self, packed: _PackedNetwork, features: Tensor, rows: Tensor, targets: Tensor
-    ) -> Logprobs:
-        logprobs = packed.target_logprobs(features, rows, targets)
-        return logprobs.masked_fill_(targets == self.network.bos_id, -torch.inf).numpy()
+        return self._packed.target_logprobs([features], torch.arange(len(targets)), targets).numpy()
 
     def score_tokens(
         self, ids: Ids, offsets: NDArray[np.int64], state: History | None = None
@@ -156,18 +201,10 @@ class PackedModel(NeuralModel):
     ) -> Logprobs:
         words, numbers = np.unique(ids, return_inverse=True)
         levels, nodes = _prefix_tree(numbers, offsets)
-        driven, hidden, features = packed.drive(self._tensor(words)), root.hidden, [root.features]
-        for parents, read in levels:
-            blocks = zip(parents.split(_ROWS), read.split(_ROWS), strict=True)
-            steps = [
-                packed.step(driven.index_select(0, r), tuple(h.index_select(0, p) for h in hidden))
-                for p, r in blocks
-            ]
-            features += [step.features for step in steps]
-            hidden = tuple(map(torch.cat, zip(*(step.hidden for step in steps), strict=True)))
+        features = packed.walk(self._tensor(words), levels, root)
         order, logprobs = np.argsort(nodes, kind="stable"), np.empty(len(ids), np.float32)
         rows, targets = self._tensor(nodes[order]), self._tensor(ids[order])
-        logprobs[order] = self._score_rows(packed, torch.cat(features), rows, targets)
+        logprobs[order] = packed.target_logprobs(features, rows, targets).numpy()
         return logprobs
 
 
@@ -182,7 +219,7 @@ def _groups(offsets: NDArray[np.int64], tokens: int) -> Iterator[NDArray[np.int6
 
 def _prefix_tree(
     ids: NDArray[np.int64], offsets: NDArray[np.int64]
-) -> tuple[list[tuple[Tensor, Tensor]], NDArray[np.int64]]:
+) -> tuple[Levels, NDArray[np.int64]]:
     """The distinct prefixes that some token follows, and the one that each token follows.
 
     A level holds the prefixes of one length, as their parents in the level before and their last

@@ -43,6 +43,14 @@ def test_single_steps_follow_the_plain_network(zoo, shape):
     np.testing.assert_allclose(*rows, atol=1e-4)
 
 
+@pytest.mark.parametrize("shift", [-300, 300])
+def test_logits_far_from_zero_neither_overflow_nor_vanish(zoo, shift):
+    model, lines = zoo("neural"), sentences(20)
+    model.network.output.bias += shift
+
+    assert model.score(lines) == pytest.approx(zoo("neural").score(lines), abs=1e-3)
+
+
 def test_a_prefix_that_sentences_share_is_read_once():
     ids, offsets = np.array([5, 6, 7, 2, 5, 6, 8, 2, 9]), np.array([0, 4, 8, 8, 9])
 
