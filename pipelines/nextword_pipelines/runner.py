@@ -1,4 +1,4 @@
-"""Runs each phase of a job as one Beam pipeline: `Create(tasks)`, a map, and nothing else.
+"""Runs each phase of a job as one Beam pipeline: the tasks, a map, and nothing else.
 
 That much of Beam behaves alike on every runner. The default runner is threads of this process,
 which opens no port and downloads nothing.

@@ -7,9 +7,11 @@ import io
 import lzma
 import os
 import re
+import stat
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -55,7 +57,7 @@ def find_files(source: PathLike, *, outside: Folder | None = None) -> list[Corpu
     """
     if os.fspath(source) == STDIN:
         return [CorpusFile(STDIN, None)]
-    place = Folder.at(source)
+    place = Folder.at(_named_in_utf8(os.fspath(source)))
     if place.uri.startswith(("http://", "https://")):
         raise UserError(f"{place} is a web address; download it, or pipe it in and give `-`.")
     if place.exists():
@@ -82,12 +84,35 @@ def _filtered(place: Folder) -> list[CorpusFile]:
     return _walk(open_stored(place).data / "documents")
 
 
+def _named_in_utf8(uri: str) -> str:
+    if not uri.isascii() and (readable := uri.encode(errors="replace").decode()) != uri:
+        raise UserError(f"The name of {readable} is not UTF-8; rename it.")
+    return uri
+
+
+def _local_sizes(top: str) -> Iterator[tuple[str, int]]:
+    """Links are followed, but no folder is entered twice, as a loop would repeat the corpus."""
+    entered, waiting = {os.path.realpath(top)}, deque([top])
+    while waiting:
+        for entry in sorted(os.scandir(waiting.popleft()), key=lambda entry: entry.name):
+            if entry.name != MARKER and _BY_PRODUCTS.match(f"/{entry.name}"):
+                continue
+            if not entry.is_dir():
+                if stat.S_ISREG(entry.stat().st_mode):
+                    yield _named_in_utf8(entry.path), entry.stat().st_size
+            elif (real := os.path.realpath(entry)) not in entered:
+                entered.add(real)
+                waiting.append(entry.path)
+
+
 def _walk(folder: Folder) -> list[CorpusFile]:
-    found = folder.filesystem.get_file_info(
-        fs.FileSelector(folder.path(), recursive=True, allow_not_found=True)
-    )
-    start = len(folder.path())
-    sizes = {info.path[start:]: info.size for info in found if info.is_file}
+    found: Iterable[tuple[str, int]]
+    if folder.is_local:
+        found = _local_sizes(folder.uri) if os.path.isdir(folder.uri) else ()
+    else:
+        selector = fs.FileSelector(folder.path(), recursive=True, allow_not_found=True)
+        found = ((i.path, i.size) for i in folder.filesystem.get_file_info(selector) if i.is_file)
+    sizes = {path.removeprefix(folder.path()): size for path, size in found}
     outputs = tuple(name.removesuffix(MARKER) for name in sizes if name.endswith(f"/{MARKER}"))
     return [
         CorpusFile(folder.uri + name, size)

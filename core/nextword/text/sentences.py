@@ -7,9 +7,9 @@ _ABBREVIATIONS = (
     "vs cf pp e.g i.e"
 )
 _CLOSERS = "\"'”’»)\\]_」』）》】"
-# The pattern starts with the mark itself, so that the search runs at the speed of a scan.
+# The pattern starts with a mark, and only with the first of a run, so the search is one scan.
 _ENDING = re.compile(
-    rf"[.!?…。！？](?:(?<=[。！？])[。！？]*+[”’」』）》】]*+|(?<![。！？])[.!?…]*+[{_CLOSERS}]*+"
+    rf"[.!?…。！？](?:(?<=[。！？])[。！？]*+[”’」』）》】]*+|(?<![。！？])(?<![.!?…]{{2}})[.!?…]*+[{_CLOSERS}]*+"
     r"(?:[^\S\n]++(?=[\"'“‘«(\[_¿¡]*+(?P<next>\w))|(?<=[!?])(?=[\u3400-\u9fff])))"
 )
 _NO_ENDING = re.compile(

@@ -259,3 +259,19 @@ def test_folders_and_globs_leave_out_what_is_not_corpus(tmp_path):
 )
 def test_paragraphs_split_into_sentences(paragraph):
     assert split_sentences(paragraph.replace("|", "") + "\n") == paragraph.replace("|", "\n") + "\n"
+
+
+def test_a_long_run_of_stops_is_split_in_one_pass():
+    assert split_sentences("." * 1_000_000 + "x. Y\n").endswith("x. \nY\n")
+
+
+def test_a_loop_of_links_repeats_no_file_and_a_broken_link_or_name_is_refused():
+    Path("c/sub").mkdir(parents=True)
+    Path("c/a.txt").write_text("a")
+    Path("c/sub/up").symlink_to("..")
+    assert len(find_files("c")) == 1
+    Path("c/b.txt").symlink_to("gone")
+    with pytest.raises(FileNotFoundError, match=r"b\.txt"):
+        find_files("c")
+    with pytest.raises(UserError, match="rename it"):
+        find_files("caf\udce9.txt")
