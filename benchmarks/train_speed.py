@@ -109,13 +109,10 @@ def main(argv: list[str] | None = None) -> None:
     results["nextword"] = ours, _ = with_peak_memory(lambda: our_rate(dataset, args))
     per_token, peak = 6 * args.width * (16 * args.width + words), matrix_peak()
     print(f"2×{args.width}, batch {args.lanes} × {args.bptt}, {words:,} words")
-    print(
-        f"{'loop':<15}{'tokens/s':>12}{'ours / it':>11}{'peak GiB':>10}  share of {peak / 1e12:.3g} TFLOP/s"
-    )
+    print(f"loop{'tokens/s':>23}  ours / it  peak GiB  share of {peak / 1e12:.3g} TFLOP/s")
     for name, (rate, memory) in results.items():
-        print(
-            f"{name:<15}{rate:>12,.0f}{ours / rate:>11.2f}{memory:>10.2f}  {rate * per_token / peak:.0%}"
-        )
+        share = rate * per_token / peak
+        print(f"{name:<15}{rate:>12,.0f}{ours / rate:>11.2f}{memory:>10.2f}  {share:.0%}")
     if args.profile:
         args.steps = 40
         with torch.profiler.profile() as profile:

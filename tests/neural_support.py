@@ -39,7 +39,7 @@ def random_ids(*shape, seed=0):
 
 
 def chain_text(lines, seed):
-    """Each word is one of two that the word before allows, so a good model's perplexity is 2 to 4."""
+    """Each word is one of two that the word before allows, so a good perplexity is about 3."""
     rng = np.random.default_rng(seed)
     walks = (np.cumsum(rng.integers(1, 3, rng.integers(2, 14))) % 20 for _ in range(lines))
     return "".join(" ".join(f"w{word}" for word in walk) + "\n" for walk in walks)

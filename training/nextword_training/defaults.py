@@ -31,6 +31,7 @@ class Workload:
 
 def choose(fixed: dict[str, Any], work: Workload) -> Recipe:
     """The recipe that has the `fixed` values, with the others chosen around them."""
+    from_dict(Recipe, {"tied": False} | fixed)  # refuses a wrong value before it is built on
     if work.vocab_size > _ADAPTIVE_ABOVE and not fixed.get("tied"):
         fixed = {"softmax": "adaptive"} | fixed
     values, epochs, weights = _size_and_length(fixed, work)
@@ -43,7 +44,7 @@ def choose(fixed: dict[str, Any], work: Workload) -> Recipe:
     rate = DEFAULT_RATES[optimizer]
     if optimizer in ("adam", "adamw"):
         rate = _rounded(min(0.01, 0.14 / math.sqrt(values["hidden_dim"])))
-    # Adam's L2 penalty is a fixed prior on the weights, so its share of the loss falls with the text.
+    # Adam's L2 penalty is a fixed prior on the weights, so it weighs less in a long text.
     decay = {"adam": _rounded(min(8 / work.tokens, 1e-4)), "adamw": 0.1, "muon": 0.05}
     is_long = exposure >= 60  # then a high rate and averaging beat a falling rate
     chosen = {
@@ -66,7 +67,7 @@ def choose(fixed: dict[str, Any], work: Workload) -> Recipe:
 
 
 def _size_and_length(fixed: dict[str, Any], work: Workload) -> tuple[dict[str, Any], float, int]:
-    """The model's and the batch's shape and the epochs to allow; the epochs and weights expected."""
+    """The shapes and the epochs to allow; then the epochs and the weights to expect."""
     seconds = work.seconds or min(max(work.tokens / (10_000 if work.on_gpu else 1_500), 5), 3600)
     is_adaptive = fixed.get("softmax") == "adaptive"
     outputs = min(work.vocab_size, 12_000) if is_adaptive else work.vocab_size

@@ -1,6 +1,7 @@
 """A request to train, checked and resolved against the dataset and the hardware."""
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -33,7 +34,8 @@ class Job:
         settings = self.settings
         self._fixed = requested_values(settings.recipe, settings.set)
         self._parent = self._open_parent() if settings.init else None
-        self.words = model_words(self.dataset, settings, self._parent and self._parent.codec)
+        inherited = self._parent.codec if self._parent else None
+        self.words = model_words(self.dataset, settings, inherited)
         # What the user fixed; a rerun that repeats it resumes, on whatever devices.
         limits = ("seed", "max_steps", "max_minutes", "vocab_size", "vocab_min_count")
         self.request = self._fixed | {key: getattr(settings, key) for key in limits}
@@ -87,12 +89,14 @@ class Job:
             initialise(network, recipe, torch.from_numpy(self.words.counts), self.settings.seed)
         return network
 
-    def stream(self, split: str) -> TokenStream:
-        return TokenStream(self.dataset.shards(split), self.words.model_ids)
+    @cached_property
+    def streams(self) -> dict[str, TokenStream]:
+        shards, ids = self.dataset.shards, self.words.model_ids
+        return {split: TokenStream(shards(split), ids) for split in ("train", "valid")}
 
     def batches(self, recipe: Recipe, ranks: Ranks) -> Batches:
         shared: dict[str, Any] = {
-            "stream": self.stream("train"),
+            "stream": self.streams["train"],
             "eos_id": self.words.codec.vocabulary.eos_id,
             "lanes": recipe.lanes,
             "bptt_steps": recipe.bptt_steps,

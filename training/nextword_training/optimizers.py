@@ -101,7 +101,7 @@ class Optimizers:
         }
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        saved = [part.state_dict() | {"state": {}} for part in self._parts]
+        saved: list[dict[str, Any]] = [part.state_dict() | {"state": {}} for part in self._parts]
         for name, value in tensors.items():
             number, index, key = name.split(".")
             saved[int(number)]["state"].setdefault(int(index), {})[key] = value

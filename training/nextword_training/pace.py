@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from nextword_training.schedule import Position
 
-_SAVING_SECONDS = 3.0  # kept for writing, tracking and registering the model
+_SAVING_SECONDS = 4.0  # kept for writing, tracking and registering the model
 
 
 @dataclass(kw_only=True)

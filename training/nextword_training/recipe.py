@@ -83,8 +83,8 @@ class Recipe(NetworkConfig):
         require(self, shares, lambda share: 0 <= share <= 1, "choose a value in [0, 1]")
         if self.lanes * self.bptt_steps > 2**24:
             raise UserError(
-                f"A step of {self.lanes * self.bptt_steps:,} tokens is past the limit of {2**24:,}; "
-                "lower batch_size, accumulate or bptt_steps."
+                f"A step of {self.lanes * self.bptt_steps:,} tokens is past the limit of "
+                f"{2**24:,}; lower batch_size, accumulate or bptt_steps."
             )
 
     @property

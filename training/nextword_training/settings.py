@@ -1,4 +1,4 @@
-"""What a user asks of a training run."""
+"""What a user asks of a training run, and of a diagnosis."""
 
 from dataclasses import dataclass
 
@@ -31,3 +31,12 @@ class TrainSettings:
         require(self, counts, lambda count: count >= 1, "give 1 or more")
         require(self, "max_minutes", lambda minutes: minutes > 0, "give more than 0")
         require(self, "seed checkpoint_seconds", lambda value: value >= 0, "give 0 or more")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiagnoseSettings:
+    distance: int = setting(60, "follow the gradient K tokens back", metavar="K")
+    samples: int = setting(64, "average over N places in the text", metavar="N")
+
+    def __post_init__(self) -> None:
+        require(self, "distance samples", lambda count: 1 <= count <= 1000, "give 1 to 1000")

@@ -67,13 +67,16 @@ class Step:
             self.ranks.add_up(self._shared)
             self._second()
 
+    def _own_gradients(self) -> list[Tensor]:
+        return [weight.grad for weight in self._weights if weight.grad is not None]
+
     def _whole(self, batch: Tensor) -> None:
         self._backward(batch)
         self._update()
 
     def _share_gradients(self, batch: Tensor) -> None:
         self._backward(batch)
-        torch._foreach_copy_(self._gradients, [weight.grad for weight in self._weights])
+        torch._foreach_copy_(self._gradients, self._own_gradients())
         for weight, gradient in zip(self._weights, self._gradients, strict=True):
             weight.grad = gradient
 
@@ -125,7 +128,7 @@ class Step:
         return inputs
 
     def _update(self) -> None:
-        gradients = [weight.grad for weight in self._weights if weight.grad is not None]
+        gradients = self._own_gradients()
         norm, limit = torch.nn.utils.get_total_norm(gradients), self.recipe.clip_norm or torch.inf
         self.totals[2:] += torch.stack([norm, norm > limit])
         self.optimizers.step(gradients, (limit / (norm + 1e-6)).clamp(max=1))

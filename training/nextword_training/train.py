@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from nextword.errors import UserError
+from nextword.neural.gradient_flow import gradient_norms, spaced_lanes
 from nextword.neural.model import NeuralModel, save_network
 from nextword.neural.network import Network
 from nextword.progress import note
@@ -19,6 +20,7 @@ from nextword.storage.manifest import Stored, open_stored
 from nextword.storage.output import Output, check_claimable
 from nextword_training import hardware
 from nextword_training.checkpoint import Checkpoint, record_request, refuse_changed_request
+from nextword_training.diagnose import CHART, chart
 from nextword_training.job import Job
 from nextword_training.launch import launch, stop_error
 from nextword_training.log import RunLog
@@ -132,7 +134,7 @@ class _Run:
         result, batches = job.first_network(recipe), job.batches(recipe, ranks)
         network = result.padded(begun.facts["padding"]).to(ranks.device)
         network.compute_dtype = torch.bfloat16 if recipe.precision == "bf16" else None
-        valid, per_epoch = job.stream("valid"), batches.steps_per_epoch
+        valid, per_epoch = job.streams["valid"], batches.steps_per_epoch
         validation = Validation(network, recipe, valid, ranks) if len(valid) else None
         step_tokens = len(batches.stream) // per_epoch
         parameters = sum(weight.numel() for weight in result.parameters())
@@ -198,9 +200,7 @@ class _Run:
         codec, output = self.job.words.codec, self.output
         output.settings |= to_dict(recipe)
         files = save_network(network, codec, output.data)
-        model = NeuralModel(network, codec)
-        samples = "".join(f"{model.generate(seed=seed)}\n" for seed in range(3))
-        self.log.folder.write_bytes("samples.txt", samples.encode())
+        self._illustrate(NeuralModel(network, codec), self.log.folder)
         stored = output.commit(files, info)
         self.log.update(status="finished")
         figure = info["valid_perplexity"]
@@ -210,3 +210,11 @@ class _Run:
             + (f"; validation perplexity {figure:.1f}." if figure else ".")
         )
         return stored
+
+    def _illustrate(self, model: NeuralModel, folder: Folder) -> None:
+        """Sample text and a small chart of the gradient's flow, for tracking to upload."""
+        samples = "".join(f"{model.generate(seed=seed)}\n" for seed in range(3))
+        folder.write_bytes("samples.txt", samples.encode())
+        lanes = spaced_lanes(self.job.streams["train"].read(0, 2000), 50, 8)
+        norms = gradient_norms(model.network, lanes, 40)
+        folder.write_bytes(CHART, chart({model.network.config.family: norms}))

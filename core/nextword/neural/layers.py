@@ -70,7 +70,7 @@ class Recurrent(nn.Module):
         if isinstance(self, Lstm) and not plain and can_fuse(driven):
             return fused_lstm(driven, hidden_weight, state, keep, mask)
 
-        product = partial(linear, weight=hidden_weight)
+        product: Callable[[Tensor], Tensor] = partial(linear, weight=hidden_weight)
         if hidden_weight.requires_grad and torch.is_grad_enabled() and not plain:
             product = _deferring_product(hidden_weight)
         outputs = []

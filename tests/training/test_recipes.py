@@ -1,0 +1,153 @@
+import math
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+import torch
+
+from neural_support import chain_dataset, random_network
+from nextword import UserError
+from nextword.neural.network import Network
+from nextword.storage.manifest import open_stored
+from nextword_training import schedule
+from nextword_training.defaults import Workload, choose
+from nextword_training.pace import Pace
+from nextword_training.recipe import DEFAULT_RATES, Recipe
+from nextword_training.recipes import RECIPES, requested_values
+from nextword_training.schedule import Position
+
+
+def resolved(name="default", *changes, **work):
+    usual = {"tokens": 930_000, "vocab_size": 10_001, "on_gpu": False, "flops": 5e11}
+    workload = Workload(**usual | {"seconds": None, "max_steps": None} | work)
+    return choose(requested_values(name, changes), workload)
+
+
+@pytest.mark.parametrize(
+    ("name", "millions"),
+    [("zaremba-small", 4.7), ("zaremba-medium", 19.8), ("zaremba-large", 66), ("awd-lstm", 24.2)],
+)
+def test_published_recipes_have_the_published_sizes(name, millions):
+    with torch.device("meta"):
+        network = Network(resolved(name), 10_001, 1, 2)
+    assert sum(w.numel() for w in network.parameters()) / 1e6 == pytest.approx(millions, abs=0.1)
+
+
+def test_a_file_builds_on_a_recipe_and_set_overrides_it():
+    Path("r.toml").write_bytes(b'\xef\xbb\xbfbase = "zaremba-small"\r\nlayers = 3\r\nepochs = 2')
+    recipe = resolved("r.toml", "epochs=5", "clip-norm = none", "cutoffs=5,9")
+    assert (recipe.hidden_dim, recipe.layers, recipe.epochs) == (200, 3, 5)
+    assert (recipe.clip_norm, recipe.cutoffs) == (None, (5, 9))
+
+
+@pytest.mark.parametrize("optimizer", ["adagrad", "rmsprop", "adam", "adamw", "muon"])
+def test_another_optimizer_brings_its_own_rate(optimizer):
+    assert resolved("awd-lstm", f"optimizer={optimizer}").peak_rate == DEFAULT_RATES[optimizer]
+    assert resolved("awd-lstm", f"optimizer={optimizer}", "learning_rate=1").peak_rate == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["default", "drpout=0.1"], "did you mean 'dropout'"),
+        (["zaremba-smal"], "did you mean 'zaremba-small'"),
+        (["default", "optimizer=adamv"], "did you mean 'adam"),
+        (["default", "layers"], "KEY=VALUE"),
+        (["default", "layers=1.5"], "whole number"),
+        (["default", "dropout=1"], r"\[0, 1\)"),
+        (["default", "hidden_dim=0"], "1 or more"),
+        (["default", "epochs=-1"], "more than 0"),
+        (["default", "bptt_steps=0"], "1 or more"),
+        (["default", "learning_rate=nan"], "finite"),
+        (["default", "nonlinearity=relu"], "no choice"),
+        (["default", "softmax=adaptive", "tied=true"], "tied=false"),
+        (["default", "batch_size=100000000"], "limit"),
+    ],
+)
+def test_a_wrong_setting_is_named_with_its_remedy(words, message):
+    with pytest.raises(UserError, match=message):
+        resolved(*words)
+
+
+def test_the_default_grows_with_the_budget_and_shrinks_with_the_text():
+    short, long = (resolved(seconds=seconds) for seconds in (120, 1800))
+    assert short.hidden_dim < long.hidden_dim
+    assert short.dropout < long.dropout
+    assert resolved(tokens=500, vocab_size=90).hidden_dim < short.hidden_dim
+    large = resolved(tokens=40_000_000, vocab_size=590_000)
+    assert (large.softmax, large.tied, large.dropout, large.epochs) == ("adaptive", False, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("values", "rates"),
+    [
+        ({"schedule": "constant", "warmup_steps": 3}, {0: 0.25, 2: 0.75, 3: 1, 99: 1}),
+        ({"schedule": "linear"}, {0: 1, 25: 0.75, 99: 0.01}),
+        ({"schedule": "linear", "decay_after": 5}, {49: 1, 75: 0.5}),
+        ({"schedule": "cosine"}, {0: 1, 25: (2 + math.sqrt(2)) / 4, 50: 0.5}),
+        ({"schedule": "step", "decay_after": 4}, {39: 1, 40: 0.5, 49: 0.5, 50: 0.25}),
+    ],
+)
+def test_schedules(values, rates):
+    recipe = Recipe(learning_rate=1, epochs=10, **values)
+    for step, rate in rates.items():
+        at = Position(step=step, last_step=100, is_planned=True)
+        assert schedule.learning_rate(recipe, at, 10) == pytest.approx(rate)
+
+
+def test_scheduled_sampling_moves_from_the_first_share_to_the_last():
+    recipe = Recipe(teacher_forcing_end=0.2)
+    places = [Position(step=step, last_step=11, is_planned=True) for step in (0, 5, 10)]
+    assert [schedule.teacher_forcing(recipe, at) for at in places] == pytest.approx([1, 0.6, 0.2])
+
+
+@pytest.mark.parametrize(("losses", "begins"), [([5, 4, 4.5, 4.4], False), ([4, 5, 5, 4.1], True)])
+def test_averaging_begins_when_validation_stalls(losses, begins):
+    at = Position(last_step=9, is_planned=True, valid_losses=losses)
+    assert schedule.is_averaging(Recipe(average_patience=2), at) == begins
+
+
+def test_a_budget_is_planned_once_and_shortened_only_by_a_slowdown():
+    pace = Pace(budget_seconds=100, validate_every=100, validation_steps=10, closing_validations=1)
+    at = Position(step=50, last_step=10**9, is_planned=False, seconds=10)
+    pace.steps, pace.step_seconds = 50, 5.0
+    pace.fit(at)
+    planned = at.last_step
+    assert 95 < at.seconds + pace.seconds_left(at) <= 100
+    pace.steps, pace.step_seconds, at.step, at.seconds = 200, 15.0, 200, 20
+    pace.fit(at)
+    assert at.last_step == planned
+    pace.steps, pace.step_seconds, at.step, at.seconds = 300, 60.0, 300, 65
+    pace.fit(at)
+    assert 99 < at.seconds + pace.seconds_left(at) <= 100
+
+
+def test_initialisations():
+    def gate(**values):
+        return random_network(hidden_dim=60, **values).layers[0].hidden_weight[1].detach()
+
+    assert gate(init_range=0.05).abs().max() == pytest.approx(0.05, rel=0.01)
+    assert gate(init_range=None).abs().max() == pytest.approx(60**-0.5, rel=0.01)
+    assert gate(initialisation="xavier").var() == pytest.approx(1 / 60, rel=0.1)
+    square = gate(initialisation="orthogonal")
+    torch.testing.assert_close(square @ square.T, torch.eye(60))
+    assert random_network(unigram_bias=True).output.bias[3:].diff().max() < 0
+    assert not random_network().output.bias[3:].any()
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_the_command_trains_each_recipe(name, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("nextword_training.tracking.is_installed", lambda: False)
+    dataset = chain_dataset(tmp_path / "data").stored.root
+    small = ["--set", "hidden_dim=8", "--set", "embed_dim=8", "--set", "batch_size=2"]
+    cli("train", dataset, "--out", "m", "--recipe", name, *small, "--max-steps", 2, "--seed", 3)
+    manifest = open_stored("m").manifest
+    assert (manifest.info["steps"], manifest.settings["seed"]) == (2, 3)
+    assert (
+        manifest.settings["optimizer"] == RECIPES[name].get("optimizer", "sgd") or name == "default"
+    )
+
+
+def test_the_manual_lists_every_setting():
+    manual = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
+    assert [field.name for field in fields(Recipe) if f"`{field.name}`" not in manual] == []
