@@ -88,6 +88,8 @@ class MetricsReader:
 class Tracker:
     """Brings the MLflow run of the training in `out` up to date, each time `deliver` is called."""
 
+    _recorded: dict[str, Any] | None  # the description whose settings MLflow has
+
     def __init__(self, out: PathLike | Folder) -> None:
         self.out = Folder.at(out)
         self.log = self.out / "log"
@@ -129,7 +131,7 @@ class Tracker:
 
     def _start_over(self, run_id: str | None) -> None:
         self._run_id = run_id
-        self._recorded: dict[str, Any] | None = None
+        self._recorded = None
         self._metrics = MetricsReader(self.log)
         self._uploaded: dict[str, tuple[int, int]] = {}  # name: size, time of change
 
