@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nextword.neural.devices import has_triton
+from nextword.neural.devices import PackedProduct, has_onednn, has_triton
 
 _CELL_MODULES = {"cpu": "nextword.neural.lstm_cell_cpu", "cuda": "nextword.neural.lstm_cell_cuda"}
 
@@ -23,6 +23,13 @@ def can_fuse(driven: Tensor) -> bool:
 def _bind(kernel: str, *tensors: Tensor) -> Callable[[int], None]:
     """The device's kernel over `tensors`, as a function of the time step."""
     return import_module(_CELL_MODULES[tensors[0].device.type]).bind(kernel, *tensors)
+
+
+def _packed(weight: Tensor, gates: Tensor) -> PackedProduct | None:
+    """Laying the weight out pays over enough steps and lanes."""
+    steps, lanes, _ = gates.shape
+    is_worth_it = steps >= 16 and lanes >= 4 and has_onednn(weight)
+    return PackedProduct(weight, rows=lanes) if is_worth_it else None
 
 
 def fused_lstm(
@@ -62,9 +69,12 @@ class _Recurrence(torch.autograd.Function):
         memories = memory.new_empty(steps + 1, *memory.shape)
         reads[0], memories[0] = hidden * keep[0, :, None] * mask, memory
         cell = _bind("forward", gates, memories, keep, mask, outputs, reads)
-        transposed = weight.T
+        transposed, packed = weight.T, _packed(weight, gates)
         for step, (step_gates, read) in enumerate(zip(gates, reads, strict=False)):
-            step_gates.addmm_(read, transposed)
+            if packed:
+                step_gates.add_(packed(read))
+            else:
+                step_gates.addmm_(read, transposed)
             cell(step)
         ctx.save_for_backward(gates, weight, memories, reads, keep, mask)
         last_memory = memories[-1].clone()
@@ -79,9 +89,12 @@ class _Recurrence(torch.autograd.Function):
         d_read, d_memory = torch.zeros_like(reads[0]), torch.zeros_like(memories[0])
         gradients = (d_outputs.contiguous(), d_read, d_memory, d_gates)
         cell = _bind("backward", gates, memories, keep, mask, *gradients)
+        packed = _packed(weight.T, gates)
         for step, step_d_gates in reversed(list(enumerate(d_gates))):
             cell(step)
-            if step:
+            if step and packed:
+                d_read.copy_(packed(step_d_gates))
+            elif step:
                 torch.mm(step_d_gates, weight, out=d_read)
         d_weight = d_gates.flatten(0, 1).T @ reads[:-1].flatten(0, 1)
         return d_gates, d_weight, None, None, None, None

@@ -1,8 +1,7 @@
 """A recurrent model's queries on an x86 CPU: the same float32 sums, with much less work.
 
-Weights are laid out once for oneDNN, whose products are twice as fast as the default library's on
-AMD processors. A batch is scored as a tree of prefixes, so nothing is padded, and a beginning that
-sentences share, as the hypotheses of an n-best list do, is read once.
+Weights are laid out once for oneDNN. A batch is scored as a tree of prefixes, so nothing is padded,
+and a beginning that sentences share, as the hypotheses of an n-best list do, is read once.
 """
 
 import math
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nextword.model import Ids, Logprobs
+from nextword.neural.devices import PackedProduct, has_onednn
 from nextword.neural.layers import Lstm, Recurrent, State
 from nextword.neural.model import History, NeuralModel
 from nextword.neural.network import Network
@@ -32,18 +32,17 @@ _TREE_VALUES = 1 << 24  # tokens x width in one tree, which bounds its memory
 _LEAST_SPANS = 4  # with fewer, time is better spent in the layers' own loops
 
 
-class _Product:
-    """`inputs @ weight.T + bias`, for any number of rows."""
+class _Product(PackedProduct):
+    """For any number of rows."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
-        self._weight, self._bias = torch.ops.mkldnn._reorder_linear_weight(weight, _ROWS), bias
+        super().__init__(weight, bias, rows=_ROWS)
 
     def __call__(self, inputs: Tensor) -> Tensor:
         rows = len(inputs)
         if rows > _ROW_STEP and rows % _ROW_STEP:
             inputs = torch.nn.functional.pad(inputs, (0, 0, 0, -rows % _ROW_STEP))
-        linear = torch.ops.mkldnn._linear_pointwise
-        return linear(inputs.contiguous(), self._weight, self._bias, "none", [], "")[:rows]
+        return super().__call__(inputs)[:rows]
 
 
 class _PackedNetwork:
@@ -151,9 +150,7 @@ class PackedModel(NeuralModel):
     @cached_property
     def _packed(self) -> _PackedNetwork | None:
         network = self.network
-        is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-        fits = network.embedding.is_cpu and network.config.family != "window"
-        is_usable = fits and is_x86 and torch.backends.mkldnn.is_available()
+        is_usable = has_onednn(network.embedding) and network.config.family != "window"
         return _PackedNetwork(network) if is_usable else None
 
     def __getstate__(self) -> dict[str, Any]:

@@ -106,8 +106,14 @@ class _CrossEntropy(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_loss: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         d_features, d_weight, d_bias = ctx.saved_tensors
-        widening = d_loss[None]  # with an axis it sets the product's type, which saves a pass
-        return d_features * d_loss, d_weight * widening, d_bias * widening, None, None
+        return d_features * d_loss, _widened(d_weight, d_loss), _widened(d_bias, d_loss), None, None
+
+
+def _widened(values: Tensor, factor: Tensor) -> Tensor:
+    """The product in the factor's type. A GPU casts as it multiplies; a CPU would copy twice."""
+    if values.is_cpu:
+        return values.to(factor.dtype, copy=True).mul_(factor)
+    return values * factor[None]
 
 
 def _gradient_in_place(logits: Tensor, targets: Tensor, losses: Tensor) -> None:
@@ -116,9 +122,10 @@ def _gradient_in_place(logits: Tensor, targets: Tensor, losses: Tensor) -> None:
         from nextword.neural.softmax_cuda import gradient_in_place
 
         return gradient_in_place(logits, targets, losses)
-    chances = torch.softmax(logits, 1, out=logits).gather(1, targets[:, None])
-    logits.scatter_(1, targets[:, None], chances - 1)
-    losses.copy_(chances[:, 0]).clamp_(min=1e-37).log_().neg_()
+    wanted = torch.arange(len(targets), device=targets.device), targets
+    chances = torch.softmax(logits, 1, out=logits)[wanted]
+    logits[wanted] = chances - 1  # `scatter_` would copy all of a bf16 block to float32 and back
+    losses.copy_(chances).clamp_(min=1e-37).log_().neg_()
 
 
 class AdaptiveSoftmax(Softmax):

@@ -76,8 +76,8 @@ def test_a_window_model_is_a_function_of_its_last_words(nonlinearity):
 def test_fast_paths_give_the_loss_and_gradients_of_plain_float64(
     values, dtype, tolerance, device, monkeypatch
 ):
-    network, ids = random_network(**values), random_ids(12, 5)
-    keep = (random_ids(11, 5, seed=1) > 5).float()
+    network, ids = random_network(**values), random_ids(18, 5)
+    keep = (random_ids(17, 5, seed=1) > 5).float()
     expected = gradients(copy.deepcopy(network).double(), ids, keep, plain=True)
     blocks = lambda rows, _: (slice(at, at + 24) for at in range(0, len(rows), 24))  # noqa: E731
     monkeypatch.setattr(softmax, "_row_blocks", blocks)
