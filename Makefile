@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 CORPUS ?= demo/python.txt
 MINUTES ?= 2.5
 
@@ -8,7 +9,13 @@ MINUTES ?= 2.5
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) --editable .
+	touch $@
+
+# KenLM, an oracle of the tests, is built from source; without a C++ compiler those tests skip.
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(INSTALL) --editable '.[dev]'
+	-$(INSTALL) kenlm
 	touch $@
 
 demo: $(VENV)/.installed $(filter demo/python.txt,$(CORPUS))
@@ -19,10 +26,10 @@ demo/python.txt: | $(VENV)/.installed
 	mkdir -p demo
 	$(BIN)/python -m nextword_cli.demo_corpus $@
 
-test: $(VENV)/.installed
+test: $(VENV)/.installed-dev
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
 
-lint: $(VENV)/.installed
+lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
