@@ -10,9 +10,8 @@ import logging
 import os
 import threading
 import uuid
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -52,18 +51,6 @@ def _run_next_task(_: Any, phase_id: str) -> None:
         except BaseException as error:  # kept as it is: Beam would add its own words and logs
             phase.error = phase.error or error
             phase.stopped.set()
-
-
-@contextmanager
-def _without_beam_logs() -> Iterator[None]:
-    """Beam warns on the root logger as it is imported, which would also configure that logger."""
-    logging.getLogger("apache_beam").setLevel(logging.ERROR)
-    silence = logging.NullHandler()
-    logging.root.addHandler(silence)
-    try:
-        yield
-    finally:
-        logging.root.removeHandler(silence)
 
 
 @cache

@@ -176,6 +176,9 @@ def test_wrong_beam_options_are_explained(cli, options, message):
 def test_what_filter_kept_is_a_corpus_and_other_output_is_not(cli, whole):
     kept = json.loads((whole / "filter/manifest.json").read_text())["info"]["kept"]
     assert cli("prepare", whole / "filter", "--out", "out", "--json").json[0]["documents"] == kept
+    shutil.copytree(whole / "filter", "copy", ignore=shutil.ignore_patterns(".*"))
+    tokens = cli("ngram", "copy", "--order", 1, "--out", "model", "--json").json[0]["tokens"]
+    assert tokens == sum(map(Dataset.open("out").tokens, ["train", "valid", "test"]))
     assert "give text files" in cli("prepare", whole / "count", "--out", "out", status=2).err
 
 

@@ -14,7 +14,7 @@ from nextword.ngram.sources import Source, stream_source, table_source
 from nextword.storage import dataset
 from nextword.storage.dataset import Dataset
 from nextword.storage.folder import Folder, PathLike
-from nextword.storage.manifest import MANIFEST, MARKER, Stored, fingerprint_of, open_stored
+from nextword.storage.manifest import Stored, fingerprint_of, held_kind, open_stored
 from nextword.text.files import find_files
 from nextword.text.settings import ReadSettings
 from nextword.text.tokenizers import Tokenizer
@@ -88,9 +88,7 @@ def _as_list(locations: Location | Sequence[Location]) -> Sequence[Location]:
 def _is_stored(place: Folder) -> bool:
     if place.uri.startswith(("http://", "https://")) or place.info().is_file:
         return False
-    if place.exists(MARKER):
-        return place.read_bytes(MARKER).strip() != b"filtered"  # whose documents are a corpus
-    return place.exists(MANIFEST) and any(name.startswith("data-") for name in place.names())
+    return held_kind(place) not in (None, "filtered")  # whose documents are a corpus
 
 
 def _count_files(location: PathLike, encoding: str) -> list[str]:

@@ -1,5 +1,6 @@
 """A prepared corpus: its tokenizer, its vocabulary and its streams of token ids."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -94,7 +95,12 @@ class Dataset:
     def held_out_lines(self, split: str) -> list[str]:
         """The sentences of valid or test as text, before tokenisation, for any model to score."""
         text = b"".join(map(self.stored.data.read_bytes, self._names(split, ".txt")))
-        return text.decode(errors="replace").split("\n")[:-1]
+        lines = text.decode(errors="replace").split("\n")[:-1]
+        if self.stored.manifest.settings.get("keep_empty_lines"):
+            return lines
+        # As in the stream, a line of wide spaces or other such blanks is no sentence.
+        tokenize = self.codec.tokenizer.tokenize
+        return [line for line in lines if re.search(r"\w", line) or tokenize(line)]
 
     def _names(self, split: str, suffix: str) -> list[str]:
         self._split(split)

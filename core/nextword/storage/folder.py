@@ -107,7 +107,7 @@ class Folder:
 
     def delete(self, name: str = "") -> None:
         """Remove a file, or a folder and all in it, if it is there."""
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, NotADirectoryError):
             if self.info(name).is_file:
                 self.filesystem.delete_file(self.path(name))
             else:
@@ -196,9 +196,6 @@ class Folder:
     def open_batches(self, name: str) -> pa.ipc.RecordBatchFileReader:
         """An Arrow file of which `get_batch(i)` reads only that batch."""
         return pa.ipc.open_file(self.filesystem.open_input_file(self.path(name)))
-
-    def read_table(self, name: str) -> pa.Table:
-        return self.open_batches(name).read_all()
 
     def write_table(self, name: str, table: pa.Table) -> FileEntry:
         """Write uncompressed Arrow IPC, a record batch for each of the table's chunks."""

@@ -16,10 +16,15 @@ from nextword.storage.folder import FileEntry, Folder, PathLike, damaged
 MANIFEST = "manifest.json"
 MARKER = ".nextword"
 FORMAT_VERSION = 1
+OUR_SUBFOLDER = re.compile(r"(data|work)-[0-9a-f]{16}")
 
 _ALTERED = "has changed since it was written"
 _FINGERPRINT = re.compile(r"[0-9a-f]{16}")
 _FILE_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")  # cannot climb out of the folder
+
+
+class NewerFormatError(UserError):
+    """The folder may well be sound, so no job replaces it."""
 
 
 def fingerprint_of(*values: Any) -> str:
@@ -38,7 +43,8 @@ class Manifest:
     info: dict[str, Any] = field(default_factory=dict)  # the kind's own facts and figures
 
     def to_json(self) -> bytes:
-        return json.dumps({"format": "nextword", **asdict(self)}, indent=1).encode() + b"\n"
+        fields = json.loads(json.dumps({"format": "nextword", **asdict(self)}))  # as it is read
+        return json.dumps(fields | {"checksum": fingerprint_of(fields)}, indent=1).encode() + b"\n"
 
 
 @dataclass(frozen=True)
@@ -110,21 +116,31 @@ def read_manifest(root: Folder) -> Manifest:
         raise UserError(f"{root} is not a nextword dataset, count table or model: no {MANIFEST}.")
     try:
         fields = json.loads(root.read_bytes(MANIFEST))
-        is_ours, is_newer = (
-            fields.pop("format") == "nextword",
-            fields["format_version"] > FORMAT_VERSION,
-        )
+        is_intact = fields.pop("checksum", None) in (None, fingerprint_of(fields))
+        is_ours = fields.pop("format") == "nextword"
+        is_newer = fields["format_version"] > FORMAT_VERSION
         manifest = None if is_newer else Manifest(**fields)
         if not is_ours or (manifest and not _is_well_formed(manifest)):
             raise ValueError
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise damaged(root / MANIFEST, "is damaged or is not nextword's") from None
     if manifest is None:
-        raise UserError(
+        raise NewerFormatError(
             f"{root} has format version {fields['format_version']}, and this release reads up to "
             f"{FORMAT_VERSION}; upgrade nextword."
         )
+    if not is_intact:
+        raise damaged(root / MANIFEST, _ALTERED)
     return manifest
+
+
+def held_kind(root: Folder) -> str | None:
+    """The kind of output, finished or not, that a folder holds; None if it is not nextword's."""
+    if root.exists(MARKER):
+        return root.read_bytes(MARKER).decode(errors="replace").strip()
+    if root.exists(MANIFEST) and any(map(OUR_SUBFOLDER.fullmatch, root.names())):
+        return read_manifest(root).kind  # a copy that lost its hidden files
+    return None
 
 
 def _is_well_formed(manifest: Manifest) -> bool:

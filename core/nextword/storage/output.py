@@ -1,8 +1,8 @@
 """A job's hold on its output folder: a rerun skips finished work, and a crash loses nothing."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -15,34 +15,30 @@ from nextword.storage.manifest import (
     FORMAT_VERSION,
     MANIFEST,
     MARKER,
+    OUR_SUBFOLDER,
     Manifest,
+    NewerFormatError,
     Stored,
     fingerprint_of,
+    held_kind,
     read_manifest,
 )
 
-_OUR_SUBFOLDER = re.compile(r"(data|work)-[0-9a-f]{16}")
+_UNFINISHED = f".*{UNFINISHED_SUFFIX}"
 
 
 def check_claimable(root: Folder, kind: str) -> None:
     """Refuse a folder that holds someone's other files, or another kind of output."""
     if root.info().is_file:
         raise UserError(f"{root} is a file; give --out a new or empty folder.")
-    names = [
-        n for n in root.names() if not n.startswith(LOCK) and not n.endswith(UNFINISHED_SUFFIX)
-    ]
-    if MARKER in names:
-        held = root.read_bytes(MARKER).decode(errors="replace").strip()
-        if not any(name != MARKER for name in names):
-            return
-    elif MANIFEST in names and any(map(_OUR_SUBFOLDER.fullmatch, names)):
-        held = read_manifest(root).kind  # a copy that lost its hidden files
-    elif names:
+    claims = (MARKER, f"{LOCK}*", _UNFINISHED)
+    names = [name for name in root.names() if not any(fnmatch(name, ours) for ours in claims)]
+    if not names:
+        return
+    if (held := held_kind(root)) is None:
         raise UserError(
             f"{root} holds other files, such as {names[0]}; give --out a new or empty folder."
         )
-    else:
-        return
     if held != kind:
         raise UserError(
             f"{root} holds nextword output of the kind {held!r}, which {kind!r} would replace; "
@@ -107,7 +103,7 @@ class Output:
             self._is_new = not self.root.exists()
             self._lease = stack.enter_context(claim(self.root, self.kind))
             if self.root.exists(MANIFEST):
-                self._adopt(Stored(self.root, read_manifest(self.root)))
+                self._adopt()
             self._stack = stack.pop_all()
         return self
 
@@ -120,7 +116,13 @@ class Output:
         if self._is_new and error:
             remove_if_unused(self.root, self.kind)
 
-    def _adopt(self, earlier: Stored) -> None:
+    def _adopt(self) -> None:
+        try:
+            earlier = Stored(self.root, read_manifest(self.root))
+        except NewerFormatError:
+            raise
+        except UserError:  # damaged, so `commit` replaces it
+            return
         if earlier.manifest.fingerprint != self.fingerprint:
             return
         try:
@@ -164,10 +166,9 @@ class Output:
 
     def _sweep(self) -> None:
         for name in reversed(self.root.names()):  # a record of work goes before its data
-            if _OUR_SUBFOLDER.fullmatch(name) and self.root / name != self.data:
+            if OUR_SUBFOLDER.fullmatch(name) and self.root / name != self.data:
                 self.root.delete(name)
         if self.root.is_local:
             root, data = Path(self.root.uri), Path(self.data.uri)
-            pattern = f".*{UNFINISHED_SUFFIX}"
-            for partial in [*root.glob(pattern), *data.rglob(pattern)]:
+            for partial in [*root.glob(_UNFINISHED), *data.rglob(_UNFINISHED)]:
                 partial.unlink(missing_ok=True)

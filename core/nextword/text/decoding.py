@@ -2,13 +2,14 @@
 
 import codecs
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from nextword.errors import UserError
+from nextword.progress import note
 from nextword.text.settings import MAX_LINE_BYTES, ReadSettings
 
 # A long line may be cut after this space: no marker, blank or sentence's end can be beside it.
@@ -29,7 +30,7 @@ _TEXT_BYTES = bytes([0x1A, 0x1B, *range(9, 14), *range(0x1C, 256)])
 _SNIFFED_BYTES = 2048
 _END_OF_FILE_MARK = b"\x1a"  # DOS's
 
-# Bytes that another encoding refuses become a byte that UTF-8 refuses, so one check finds both.
+# Bytes that another encoding refuses become bytes that UTF-8 refuses, so one check finds both.
 codecs.register_error("nextword.mark", lambda error: ("\udcff", error.end))
 
 
@@ -40,6 +41,19 @@ class Tally:
     documents: int = 0
     empty_documents: int = 0  # rows whose text is null
     bad_lines: int = 0
+    columns: set[str] = field(default_factory=set)  # that the text of tables was taken from
+
+    def counts(self) -> dict[str, int]:
+        return {name: count for name, count in vars(self).items() if name != "columns"}
+
+
+def note_columns(columns: Collection[str], settings: ReadSettings) -> None:
+    """Say so if the text's column was a guess, or if no file had the one that the user named."""
+    if settings.text_field and not columns:
+        note(f"No file has a column {settings.text_field!r}, so all were read as plain text.")
+    elif not settings.text_field and {name.strip().lower() for name in columns} - {"text"}:
+        names = ", ".join(map(repr, sorted(columns)[:10]))
+        note(f"The text is from the column {names}; --text-field names another.")
 
 
 @dataclass(frozen=True)
@@ -59,6 +73,10 @@ class Source:
         if not self.settings.skip_bad_lines:
             raise self.refuse(line, fault, f"{remedy}, or give --skip-bad-lines")
         self.tally.bad_lines += 1
+
+    def reject_bytes(self, line: int) -> None:
+        fault = f"the bytes are not {self.settings.encoding.upper()} text"
+        self.reject(line, fault, "name the encoding, as in --encoding cp1252")
 
 
 def too_long(name: str) -> UserError:
@@ -111,8 +129,8 @@ def without_byte_order_marks(text: bytes) -> bytes:
 def _as_utf8(reads: Iterable[bytes], encoding: str) -> Iterator[bytes]:
     decoder = codecs.getincrementaldecoder(encoding)("nextword.mark")
     for read in reads:
-        yield decoder.decode(read).encode(errors="surrogateescape")
-    yield decoder.decode(b"", final=True).encode(errors="surrogateescape")
+        yield decoder.decode(read).encode(errors="surrogatepass")
+    yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
 
 
 def _whole_lines(
@@ -158,11 +176,7 @@ def _good_lines(text: bytes, source: Source, first_line: int, is_mid_line: bool)
         try:
             line.decode()
         except UnicodeDecodeError:
-            source.reject(
-                first_line + number,
-                f"the bytes are not {source.settings.encoding.upper()} text",
-                "name the encoding, as in --encoding cp1252",
-            )
+            source.reject_bytes(first_line + number)
             line = b"<unk>\n" if is_mid_line and not number else b""  # its start has been read
         kept.append(line)
     return b"".join(kept)
@@ -176,11 +190,13 @@ def decode(
     cut_after: int | None = None,
     is_mid_line: bool = False,
     is_last: bool = True,
+    keep_bad_lines: bool = False,
 ) -> Iterator[bytes]:
     """Blocks of whole lines, as soon as the reads complete them.
 
     With `cut_after`, a line of more bytes than that may be cut, and its block ends with a space.
     So does the last block of a range that `is_last` denies the end of its file.
+    `keep_bad_lines` leaves lines that do not decode to a reader whose rows may span lines.
     """
     reads = reads if encoding == "utf-8" else _as_utf8(reads, encoding)
     line, previous = 1, b""
@@ -188,6 +204,6 @@ def decode(
         line += count_lines(previous) if previous else 0
         previous = text
         if not _is_utf8(text):
-            text = _good_lines(text, source, line, is_mid_line)
+            text = text if keep_bad_lines else _good_lines(text, source, line, is_mid_line)
         is_mid_line = text.endswith(b" ")
         yield without_byte_order_marks(text)

@@ -21,7 +21,7 @@ from pyarrow import fs
 
 from nextword.errors import UserError
 from nextword.storage.folder import Folder, PathLike
-from nextword.storage.manifest import MARKER, open_stored
+from nextword.storage.manifest import MARKER, held_kind, open_stored
 
 STDIN = "-"
 COMPRESSION_SUFFIX = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd)$", re.IGNORECASE)
@@ -37,7 +37,8 @@ _MAGIC = re.compile(
     rb"|(?P<zstd>\x28\xb5\x2f\xfd|[P-_]\*M\x18)"
 )
 _BY_PRODUCTS = re.compile(
-    r"/(\.|(_SUCCESS|_(common_)?metadata|Thumbs\.db|desktop\.ini|__MACOSX|mlruns|mlflow\.db[-\w]*)(/|$))"
+    r"/(\.|(_SUCCESS|_(common_)?metadata|Thumbs\.db|desktop\.ini|__MACOSX|mlruns|mlflow\.db[-\w]*"
+    r"|(dataset_dict|dataset_infos?|state)\.json)(/|$))"  # of Hugging Face's `save_to_disk`
 )
 
 
@@ -65,7 +66,8 @@ def find_files(source: PathLike, *, outside: Folder | None = None) -> list[Corpu
             if outside and place.uri.startswith(f"{outside}/"):
                 raise UserError(f"{place} is inside --out; give --out another folder.")
             return [CorpusFile(place.uri, place.info().size)]
-        files = _filtered(place) if place.exists(MARKER) else _walk(place)
+        kind = held_kind(place)
+        files = _walk(place) if kind is None else _filtered(place, kind)
     elif glob.has_magic(place.uri):
         files = _match(place)
     else:
@@ -76,9 +78,8 @@ def find_files(source: PathLike, *, outside: Folder | None = None) -> list[Corpu
     return sorted(files)
 
 
-def _filtered(place: Folder) -> list[CorpusFile]:
+def _filtered(place: Folder, kind: str) -> list[CorpusFile]:
     """The documents that `nextword filter` kept: the only output of ours that is a corpus."""
-    kind = place.read_bytes(MARKER).decode(errors="replace").strip()
     if kind != "filtered":
         raise UserError(f"{place} holds nextword output of the kind {kind!r}; give text files.")
     return _walk(open_stored(place).data / "documents")

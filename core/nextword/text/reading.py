@@ -22,6 +22,7 @@ from nextword.text.decoding import (
     Tally,
     count_lines,
     decode,
+    note_columns,
     text_encoding,
     with_newlines,
     without_byte_order_marks,
@@ -43,7 +44,10 @@ _BY_SUFFIX = {
     "txt": "text",
 }
 _TABLE_MAGIC = re.compile(rb"(?P<parquet>PAR1\x15)|(?P<arrow>ARROW1\x00\x00|\xff\xff\xff\xff)")
-_JSON_START = re.compile(rb'\{\s*"[^"\n]*"\s*:')
+_JSON_START = re.compile(rb'(?P<document>\[\s*|(?=\{\s*\n))?\{\s*"[^"\n]*"\s*:')
+_NOT_BLANK = re.compile(  # blanks: spaces, and characters that show nothing
+    r"(?!_*+(?:<s>_*+)?(?:</s>_*+)?$)".replace("_", r"[\s\0-\x1f\x7f-\xa0\xad\u200b-\u200f\ufeff]")
+).match
 
 
 @dataclass(frozen=True)
@@ -69,14 +73,20 @@ def format_of(name: str, head: bytes, settings: ReadSettings) -> str:
     named = _BY_SUFFIX.get(COMPRESSION_SUFFIX.sub("", name).rpartition(".")[2].lower())
     if named and not (named == "text" and settings.text_field):
         return named
-    line, newline, _ = head.removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")
-    if _JSON_START.match(line):
+    head = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    line, newline, _ = head.partition(b"\n")
+    if start := _JSON_START.match(head):  # the reader will explain why it refuses a document
         with suppress(ValueError, RecursionError):
-            json.loads(line if newline else "0")
+            json.loads(line if newline and start["document"] is None else "0")
             return "jsonl"
-    if settings.text_field in re.split('[,;\t"\r]', line.decode(errors="replace")):
-        return "tsv" if b"\t" in line else "csv"
-    return "text"
+    cells = re.split("[,;\t|]", line.partition(b"\r")[0].decode(errors="replace").replace('"', ""))
+    if settings.text_field:
+        is_header = records.named(cells, settings.text_field) is not None
+    else:
+        is_header = len(cells) > 1 and "text" in cells and " " not in "".join(cells)
+    if not is_header:
+        return "text"
+    return "tsv" if b"\t" in line else "csv"
 
 
 def _reads(stream: io.BufferedReader, piece: Piece) -> Iterator[bytes]:
@@ -143,6 +153,7 @@ def _read(
             cut_after=cut_after if kind == "text" else None,
             is_mid_line=piece.is_mid_line,
             is_last=piece.is_last,
+            keep_bad_lines=settings.skip_bad_lines and kind not in ("text", "jsonl"),
         )
         if kind == "jsonl":
             yield from records.read_json_lines(blocks, source, piece.field)
@@ -201,9 +212,6 @@ def _lines(text: str, settings: ReadSettings) -> list[str]:
     return lines if settings.keep_empty_lines else list(filter(_NOT_BLANK, lines))
 
 
-_NOT_BLANK = re.compile(r"(?![\s\0]*+(?:<s>[\s\0]*+)?(?:</s>[\s\0]*+)?$)").match
-
-
 def document_lines(text: str, settings: ReadSettings = _DEFAULTS) -> list[str]:
     """A document's sentences."""
     text = _as_block([text]).decode()
@@ -220,5 +228,6 @@ def read_lines(source: PathLike, settings: ReadSettings = _DEFAULTS) -> Iterator
         for block in read_text(Piece(file.uri), settings, tally):
             if lines := _lines(block.decode(), settings):
                 yield lines
+    note_columns(tally.columns, settings)
     if tally.bad_lines:
         note(f"Bad lines skipped in {shown(str(source))}: {tally.bad_lines:,}.")

@@ -13,14 +13,18 @@ from typing import Any
 import pyarrow as pa
 
 from nextword.errors import UserError
-from nextword.text.decoding import Source
+from nextword.text.decoding import Source, Tally
 from nextword.text.settings import MAX_LINE_BYTES
 
 _SAMPLE_ROWS = 100
 _BATCH_CHARACTERS = 1 << 20
-_PROSE = re.compile(r"[^\W\d]\S{0,40}\s+\S{0,40}[^\W\d]|[\u3040-\u9fff]{5}")
+# Two words, or a run of a script that is written without spaces.
+_PROSE = re.compile(
+    r"[^\W\d]\S{0,40}\s+\S{0,40}[^\W\d]|[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]{5}"
+)
 _WORD = re.compile(r"(?<!\d)[^\W\d_]")  # not the letters of a time stamp
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+_SENTENCE = re.compile(r"(?:[^ ]* ){3}|.* [a-z]{3,}[.!]$|.*[。！]|[\u3040-\u9fff]{10}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -37,15 +41,27 @@ class Documents:
     header: Sequence[str] = ()
 
 
-def _named(names: Sequence[str], wanted: str) -> str | None:
+def named(names: Sequence[str], wanted: str) -> str | None:
     loosely = (name for name in names if name.strip().lower() == wanted.strip().lower())
     return wanted if wanted in names else next(loosely, None)
+
+
+def _characters(value: Any) -> int:
+    """How much text or binary a value holds, however deep."""
+    size, waiting = 0, [value]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, str | bytes):
+            size += len(value)
+        elif isinstance(value, dict | list | tuple):
+            waiting += value.values() if isinstance(value, dict) else value
+    return size
 
 
 def choose_field(samples: Mapping[str, Sequence[Any]], source: Source) -> str:
     """The field that the user named, or the one called `text`, or the only one that could be."""
     wanted = source.settings.text_field
-    if (name := _named(list(samples), wanted or "text")) is not None:
+    if (name := named(list(samples), wanted or "text")) is not None:
         return name
     strings = {key: [v for v in values if isinstance(v, str)] for key, values in samples.items()}
     worded = [key for key in samples if any(map(_WORD.search, strings[key]))]
@@ -53,7 +69,11 @@ def choose_field(samples: Mapping[str, Sequence[Any]], source: Source) -> str:
     # A column that is empty so far may be the text, and the one beside it a label.
     has_blank = any(values and all(v in (None, "") for v in values) for values in samples.values())
     if not wanted and (len(prose) == 1 or (len(worded) == 1 and not has_blank)):
-        return (prose or worded)[0]
+        name = (prose or worded)[0]
+        # Where lists, objects or binary hold more, they are the text and this is an id or a label.
+        others = (samples[key] for key in samples if not strings[key])
+        if _characters(strings[name]) >= max(map(_characters, others), default=0):
+            return name
     fault = f"no column {wanted!r}" if wanted else "no one obvious column of text"
     raise UserError(
         f"{source.name} has {fault}; give --text-field with one of its columns: "
@@ -75,14 +95,15 @@ def _json_objects(
             yield number, line, row
         elif number == 1 and line.strip()[:2] in (b"[", b"[{", b'["', b"{"):
             fault = "this is one JSON document, not JSON Lines"
-            raise source.refuse(number, fault, "write one object a line, as `jq -c '.[]'` does")
+            remedy = "write one object a line, as `jq -c '.[]'` does, or give --format text"
+            raise source.refuse(number, fault, remedy)
         else:
             source.reject(number, "not a JSON object")
 
 
 def json_field(lines: Iterable[bytes], source: Source) -> str | None:
     """The key of the text, judged by the first rows; None if there are no rows."""
-    quiet = Source(source.name, source.settings, type(source.tally)())
+    quiet = Source(source.name, source.settings, Tally())
     rows = [row for _, _, row in islice(_json_objects(lines, 1, quiet), _SAMPLE_ROWS)]
     samples = {key: [row.get(key) for row in rows] for key in dict.fromkeys(chain(*rows))}
     return choose_field(samples, source) if rows else None
@@ -106,6 +127,7 @@ def read_json_lines(
                 texts.append(text or "")
                 rows.append(line)
         first_line += len(lines)
+        source.tally.columns.update([] if field is None else [field])
         yield Documents(texts, rows)
 
 
@@ -132,7 +154,7 @@ def _header_row(rows: Sequence[list[str]], source: Source) -> int | None:
     """The row that names the text's column, if the user named it or only titles come before it."""
     for index, row in enumerate(rows):
         is_title = sum(map(bool, row)) <= 1 or source.settings.text_field
-        is_named = _named(row, source.settings.text_field or "text") is not None
+        is_named = named(row, source.settings.text_field or "text") is not None
         if is_named or not is_title:
             return index if is_named else None
     return None
@@ -142,7 +164,8 @@ def _csv_rows(
     blocks: Iterable[bytes], kind: str, source: Source
 ) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(MAX_LINE_BYTES)
-    lines = chain.from_iterable(io.StringIO(block.decode(), newline="\n") for block in blocks)
+    texts = (block.decode(errors="surrogateescape") for block in blocks)
+    lines = chain.from_iterable(io.StringIO(text, newline="\n") for text in texts)
     head = list(islice(lines, 10 * _SAMPLE_ROWS))
     if head and re.fullmatch(r"sep=.\n", head[0]):  # Excel's hint
         dialect: dict[str, Any] = {"delimiter": head[0][4]}
@@ -154,7 +177,9 @@ def _csv_rows(
         line = reader.line_num + 1
         try:
             for row in reader:
-                if any(map(str.strip, row)):
+                if source.settings.skip_bad_lines and any(map(_SURROGATE.search, row)):
+                    source.reject_bytes(line)
+                elif any(map(str.strip, row)):
                     yield line, row
                 line = reader.line_num + 1
             return
@@ -163,6 +188,18 @@ def _csv_rows(
             if reader.line_num > line:  # skipping would lose the rows that the quote swallowed
                 raise source.refuse(line, "a quote is never closed", remedy) from None
             source.reject(line, "a quote is out of place", remedy)
+
+
+def _is_data(first: list[str], rows: list[list[str]]) -> bool:
+    """Whether a first row holds a number, a sentence, or a label or id as the others have them."""
+    if any(_NUMBER.fullmatch(cell) or _SENTENCE.match(cell) for cell in first):
+        return True
+
+    def shapes(row: list[str]) -> set[tuple[int, str]]:
+        return {(at, re.sub(r"\d+", "0", cell[:80])) for at, cell in enumerate(row) if cell.strip()}
+
+    own = shapes(first)
+    return any(own & shapes(row) for row in rows if row[: len(first)] != first)
 
 
 def read_csv(blocks: Iterable[bytes], kind: str, source: Source) -> Iterator[Documents]:
@@ -174,9 +211,9 @@ def read_csv(blocks: Iterable[bytes], kind: str, source: Source) -> Iterator[Doc
     (header_line, header), *head = head[named_at or 0 :]
     while not header[-1].strip():
         header.pop()
-    if named_at is None and any(_NUMBER.fullmatch(cell) or cell.count(" ") > 2 for cell in header):
-        remedy = "add a row that names the columns, or give --format text to read whole lines"
-        raise source.refuse(header_line, "this is data or a title, and not a header", remedy)
+    if named_at is None and _is_data(header, [row for _, row in head]):
+        remedy = "add a row that names the columns, or give --text-field, or --format text"
+        raise source.refuse(header_line, "this seems data or a title, and not a header", remedy)
     if len(header) == 1 and named_at is None and not source.settings.text_field:
         remedy = "name the text's column with --text-field, or give --format text for whole lines"
         if not re.fullmatch(r"\w+", header[0].strip()) or not any(" " in r[0] for _, r in head):
@@ -185,6 +222,7 @@ def read_csv(blocks: Iterable[bytes], kind: str, source: Source) -> Iterator[Doc
     field = choose_field(samples, source)
     if header.count(field) > 1:
         raise source.refuse(header_line, f"two columns are called {field!r}", "rename one")
+    source.tally.columns.add(field)
     column, width = header.index(field), len(header)
     batch: list[list[str]] = []
     size = 0
@@ -216,7 +254,7 @@ def table_field(batch: pa.RecordBatch, source: Source) -> str:
     sample = batch.slice(0, _SAMPLE_ROWS)
     sample.validate(full=True)
     samples: dict[str, list[Any]] = {
-        field.name: values.to_pylist() if _is_text(field.type) else []
+        field.name: values.to_pylist() if _holds_text(field.type) else []
         for field, values in zip(sample.schema, sample.columns, strict=True)
     }
     name = choose_field(samples, source)
@@ -232,12 +270,20 @@ def _is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
+def _holds_text(kind: pa.DataType) -> bool:
+    """Strings or binary, however deep."""
+    inner = (kind.field(at).type for at in range(kind.num_fields))
+    is_binary = kind in (pa.binary(), pa.large_binary())
+    return _is_text(kind) or is_binary or any(map(_holds_text, inner))
+
+
 def read_batches(
     batches: Iterable[pa.RecordBatch], source: Source, field: str | None = None
 ) -> Iterator[Documents]:
     for whole in filter(len, batches):
         field = table_field(whole, source) if field is None else field
         whole[field].validate(full=True)
+        source.tally.columns.add(field)
         step = max(1, len(whole) * _BATCH_CHARACTERS // max(whole.get_total_buffer_size(), 1))
         for start in range(0, len(whole), step):
             batch = whole.slice(start, step)

@@ -24,7 +24,7 @@ class ReadSettings:
     def __post_init__(self) -> None:
         try:
             "".encode(self.encoding)
-            codecs.getincrementaldecoder(self.encoding)
+            codecs.getincrementaldecoder(self.encoding)("backslashreplace").decode(b"", True)
         except (LookupError, ValueError):
             raise UserError(
                 f"encoding={self.encoding} is unknown; give one such as cp1252 or gb18030."

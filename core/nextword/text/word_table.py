@@ -207,19 +207,6 @@ def find_words(
         )
 
 
-@kernel
-def _translate(ids: Ids, new_ids: Ids, out: Ids) -> None:
-    for at in range(len(ids)):
-        out[at] = new_ids[min(ids[at], np.uint32(len(new_ids) - 1))]
-
-
-def translate_ids(ids: Ids, new_ids: Ids) -> Ids:
-    """`new_ids[ids]`, without its copy of the ids in 64 bits."""
-    out = np.empty(len(ids), np.uint32)
-    _translate(frozen(ids), frozen(new_ids), out)
-    return out
-
-
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     array = array.view()
     array.flags.writeable = False

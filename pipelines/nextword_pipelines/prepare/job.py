@@ -14,12 +14,14 @@ from numpy.typing import NDArray
 
 from nextword.errors import UserError
 from nextword.executor import Executor
+from nextword.progress import note
 from nextword.settings import to_dict
 from nextword.storage.dataset import KIND, SPLITS, WORD_COUNTS, Dataset, write_column
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import MANIFEST, fingerprint_of, open_stored
 from nextword.storage.output import Output
 from nextword.text.codec import Codec
+from nextword.text.decoding import note_columns
 from nextword.text.files import open_file
 from nextword.text.reading import read_lines
 from nextword.text.settings import ReadSettings
@@ -179,9 +181,11 @@ def _find_parts(
     tally: Counter[str] = Counter()
     if not (job.anchors or job.buckets) and all(chunk.is_plain for chunk in corpus.chunks):
         parts = [Part(at, c.group, c, c.size, c.pieces[0].is_mid_line) for at, c in chunks]
+        note_columns([], job.settings)
         return parts, tally
     sizes = [chunk.size for chunk in corpus.chunks]
     results = executor.map("read", partial(survey, job), chunks, job.scratch, sizes=sizes, unit="B")
+    note_columns({name for result in results for name in result["columns"]}, job.settings)
     parts, train = [], []
     for chunk, result in zip(corpus.chunks, results, strict=True):
         tally.update(result["tally"])
@@ -205,7 +209,6 @@ def _find_parts(
 
 
 def _trained(job: Job, parts: Sequence[Part], executor: Executor) -> Tokenizer:
-    from nextword.progress import note
     from nextword.text.segmenters import train_subwords
 
     name, kind = "subwords.model", job.tokenizer.name

@@ -1,7 +1,7 @@
 """Parts: stretches of the corpus that fit in memory, and the survey that measures them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -114,7 +114,8 @@ def survey(job: Job, numbered: tuple[int, Chunk]) -> dict[str, Any]:
                 _scatter(job.scratch, f"lines/{name}.arrow", hashes, job.buckets)
         parts.append(part)
         is_mid_line = text.endswith(b" ")
-    return {"parts": parts, "tally": asdict(tally if is_copied else Tally())}
+    counts = tally.counts() if is_copied else {}  # or `tokenise` would count them again
+    return {"parts": parts, "tally": counts, "columns": sorted(tally.columns)}
 
 
 def _write_batches(folder: Folder, name: str, batches: Iterable[NDArray[np.uint64]]) -> None:

@@ -24,11 +24,13 @@ MOST_ANCHORS = 8 * _BLOCKS
 
 def _named_splits(uris: Sequence[str]) -> list[str]:
     """`test.txt` names its split by itself; `wiki.test.txt` and `test/a.txt` need a train too."""
-    paths = [uri.lower().split("/")[-2:] for uri in uris]
+    paths = [uri.lower().split("/") for uri in uris]
     stems = [_NAMES.get(path[-1].partition(".")[0]) for path in paths]
     words = [{_NAMES.get(w) for w in re.split(r"[\W\d_]+", p[-1])} - {None} for p in paths]
     in_names = [found.pop() if len(found) == 1 else None for found in words]
-    folders = [_NAMES.get(path[0]) for path in paths]
+    columns = enumerate(zip(*paths, strict=False))
+    fork = next((at for at, names in columns if len(set(names)) > 1), 0)  # where the paths part
+    folders = [_NAMES.get(path[fork]) or _NAMES.get(path[-2:][0]) for path in paths]
     if "train" in folders and ("valid" in folders or "test" in folders):
         named = folders
     else:  # among many documents, some will have these words in their titles

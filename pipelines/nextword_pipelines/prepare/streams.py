@@ -6,7 +6,6 @@ and each part's ids are then translated.
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -84,7 +83,7 @@ def tokenise(job: Job, has_held_out: bool, part: Part) -> dict[str, Any]:
     return {
         "tokens": tokens,
         "files": files,
-        "tally": asdict(tally) | dropped,
+        "tally": tally.counts() | dropped,
         "looks_tokenised": part.index == 0 and _looks_tokenised(text),
     }
 

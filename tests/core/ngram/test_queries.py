@@ -103,6 +103,7 @@ def test_a_manifest_that_does_not_fit_the_files_is_refused(change):
     make_model(make_dataset(["a b c"], "data"), order=3)
     manifest = json.loads(Path("model/manifest.json").read_text())
     manifest["info"] |= change
+    del manifest["checksum"]
     Path("model/manifest.json").write_text(json.dumps(manifest))
 
     with pytest.raises(nextword.UserError, match="damaged"):

@@ -79,6 +79,20 @@ def test_an_altered_file_is_named_and_then_rebuilt():
 def test_a_manifest_that_cannot_be_trusted_is_refused(change, message):
     build("one")
     path = Path("out/manifest.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    path.write_text(json.dumps(json.loads(path.read_text()) | change | {"checksum": None}))
     with pytest.raises(UserError, match=message):
         open_stored("out")
+
+
+def test_an_altered_manifest_is_named_and_then_rebuilt_but_a_newer_one_is_left():
+    path = Path(build("one").root.path("manifest.json"))
+    sound = path.read_text()
+    for altered in sound[:50], sound.replace('"info": {}', '"info": {"order": 3}'):
+        path.write_text(altered)
+        with pytest.raises(UserError, match=r"manifest\.json (is damaged|has changed)"):
+            open_stored("out")
+        build("one")
+        assert path.read_text() == sound
+    path.write_text(sound.replace('"format_version": 1', '"format_version": 2'))
+    with pytest.raises(UserError, match="upgrade nextword"):
+        build("one")

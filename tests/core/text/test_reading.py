@@ -63,6 +63,7 @@ FORMS = {
     "windows.txt": "\ufeff" + TEXT.replace("\n", "\r\n") + "\x1a",
     "mac.txt": TEXT.replace("\n", "\r"),
     "ragged.txt": "\n \t\n<s> </s>\n" + TEXT.replace("\n", "\n\n").rstrip(),
+    "web.txt": "\u3000\n\u200b\n\xad\xa0\n" + TEXT,
     "joined.txt": TEXT.replace("\n", "\n\ufeff"),
     "notepad.txt": TEXT.encode("utf-16"),
     "two-members.gz": gzip.compress(TEXT[:9].encode()) + gzip.compress(TEXT[9:].encode()),
@@ -73,6 +74,8 @@ FORMS = {
     "A.JSONL.GZ": gzip.compress(as_json_lines().encode()),
     "part-00000": as_json_lines(),
     "a.csv": as_csv(),
+    "csv-by-header": as_csv(TABLE.rename_columns(["id", "lang", "text"])),
+    "with-metadata.jsonl": as_json_lines(TABLE.append_column("meta", [[{"by": "A B"}] * 4])),
     "excel.csv": "\ufeffsep=;\r\n" + as_csv(delimiter=";") + ";;\r\n",
     "semicolons.csv": as_csv(delimiter=";", quoting=csv.QUOTE_ALL),
     "titled.csv": "Our reviews,,\n\n" + as_csv(NAMED),
@@ -133,8 +136,18 @@ def test_a_named_encoding_and_field_are_used():
     content = "title,body\nun café,deux thés\n".encode("cp1252")
     assert lines_of("a.csv", content, encoding="cp1252", text_field="title") == ["un café"]
     assert lines_of("table.txt", "id\tbody\n1\ttea", text_field="body") == ["tea"]
+    assert lines_of("table.dat", "id| Body\n1|tea", text_field="body") == ["tea"]
     assert lines_of("rows.txt", '{"body": "tea"}\n', text_field="body") == ["tea"]
     assert lines_of("plain.txt", "a body", text_field="body") == ["a body"]
+
+
+def test_a_guessed_column_and_a_missing_one_are_reported(capsys):
+    assert lines_of("a.csv", "Order No.,Review Text\n1,good tea") == ["good tea"]
+    assert "from the column 'Review Text'" in capsys.readouterr().err
+    lines_of("a.txt", "id\tbody\n1\ttea", text_field="bdy")
+    assert "No file has a column 'bdy'" in capsys.readouterr().err
+    lines_of("a.csv", "id,text\n1,tea")
+    assert not capsys.readouterr().err
 
 
 def test_a_tsv_may_hold_quotes_that_quote_nothing():
@@ -160,6 +173,15 @@ def test_a_tsv_may_hold_quotes_that_quote_nothing():
         ("a.jsonl", '{"text": "a"}\n{"txet": "b"}', "line 2: the row has no string 'text'"),
         ("a.jsonl", '{"text": "\\ud83d"}', "line 1: .*surrogate"),
         ("a.json", json.dumps([{"text": "a"}], indent=1), "not JSON Lines"),
+        ("piped", json.dumps([{"text": "a"}]), "not JSON Lines"),
+        ("piped", json.dumps({"text": "a"}, indent=1), "not JSON Lines"),
+        ("a.jsonl", '{"id": "a1", "turns": [{"say": "why so"}]}', "no one obvious.*'turns'"),
+        ("a.parquet", as_parquet(pa.table({"tag": ["no"], "x": [b"why so"]})), "no one obvious"),
+        ("a.parquet", as_parquet(pa.table({"tag": ["no"], "x": [["why"]]})), "no one obvious"),
+        ("a.csv", "author,body\nJo Smith,สวัสดีครับ\n", "no one obvious"),
+        ("a.tsv", "pos\tgreat film\nneg\tvery bad\npos\tso good\n", "line 1: .*not a header"),
+        ("a.csv", "d1,great film\nd2,very bad\n", "line 1: .*not a header"),
+        ("a.csv", "好,今天天气很好。\n差,下雨了真不好\n", "line 1: .*not a header"),
         ("a.csv", "title,body\nwhy so,just so\n", "--text-field .*'title', 'body'"),
         ("a.csv", "id,when\n1,2024-01-02T10:00Z\n", "no one obvious column"),
         ("a.csv", "lang,review\nen,\n", "no one obvious column"),
@@ -182,6 +204,8 @@ def test_a_file_that_cannot_be_read_names_the_cause(name, content, message):
         ("a.txt", b"a\n\xff\nb\n\xc3", "utf-8"),
         ("a.txt", b"a\n\x81\nb\n\x8d", "cp1252"),
         ("a.jsonl", b'{"text":"a"}\n[1]\n{"text":null}\n{"text":"b"}\n{"text":"\xff"}', "utf-8"),
+        ("a.csv", b'id,text\n1,"\xff\nx"\n2,a\n3,"x\n\xff"\n4,"b"', "utf-8"),
+        ("a.txt", b"a\n+2AA-\nb\n\xff", "utf-7"),
         ("a.csv", b'id,text\n1,a\n2,"x"y\n3,b\n4,x,y', "utf-8"),
     ],
 )
@@ -229,6 +253,7 @@ def test_folders_and_globs_leave_out_what_is_not_corpus(tmp_path):
         "c/.DS_Store",
         "c/_SUCCESS",
         "c/mlflow.db",
+        "c/dataset_info.json",
         "c/m/.nextword",
         "c/m/x.txt",
         "c/out/y.txt",

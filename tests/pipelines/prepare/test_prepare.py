@@ -165,6 +165,7 @@ def test_blocks_are_set_aside_from_within_a_long_line():
         ("wiki.train.tokens", "wiki.valid.tokens", "wiki.test.tokens"),
         ("train-00000-of-00001.txt", "validation-00000-of-00001.txt", "test-00000-of-00001.txt"),
         ("train/a.txt", "val/a.txt", "test/a.txt"),
+        ("train/pos/a.txt", "val/pos/a.txt", "test/neg/a.txt"),
         ("news.txt", "valid.txt", "test.txt"),
     ],
 )
@@ -194,6 +195,22 @@ def test_given_held_out_text_leaves_train_whole_unless_asked():
     assert (sentences(dataset), dataset.tokens("valid")) == (LINES, 0)
     assert dataset.stored.manifest.info["splits"]["test"]["in_train"] == 0.25
     assert run("c", test=test, hold_out="missing").tokens("valid") > 0
+
+
+@pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.parametrize("tokenizer", ["word", "whitespace"])
+def test_held_out_lines_match_the_stream_where_a_line_has_only_wide_blanks(tokenizer, keep):
+    test = write("b.txt", ["a", "\u3000", "", "\u200b", "!"])
+    dataset = run(write("a.txt", ["a"]), test=test, tokenizer=tokenizer, keep_empty_lines=keep)
+    encoded = dataset.codec.encode(dataset.held_out_lines("test"))
+    assert encoded.ids.tolist() == stream(dataset, "test")
+
+
+def test_a_guessed_column_and_a_missing_one_are_reported(capsys):
+    run(write("a.jsonl", [json.dumps({"body": line}) for line in LINES[:50]]), chunk_bytes=1000)
+    assert capsys.readouterr().err.count("from the column 'body'") == 1
+    run(write("a.txt", ["id,body", "1,a"]), text_field="bdy", hold_out="none")
+    assert "No file has a column 'bdy'" in capsys.readouterr().err
 
 
 def test_a_supplied_vocabulary_keeps_its_ids_and_its_unseen_words():
@@ -312,6 +329,7 @@ def test_the_command_reports_what_it_made(cli):
         (b"a\n\xff", [], "a.txt, line 2"),
         (b"a", ["--valid", "v.txt"], "v.txt does not exist"),
         (b"a", ["--encoding", "base64"], "unknown"),
+        (b"a", ["--encoding", "idna"], "unknown"),
         (b"a", ["--like", "m", "--lowercase"], "leave out --lowercase"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
