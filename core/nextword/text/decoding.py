@@ -4,6 +4,8 @@ import codecs
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +30,7 @@ _OTHER_KINDS = re.compile(
 )
 _TEXT_BYTES = bytes([0x1A, 0x1B, *range(9, 14), *range(0x1C, 256)])
 _SNIFFED_BYTES = 2048
+_HELD_BYTES = 128 << 20  # more waits on disk, so that a line past the limit costs little memory
 _END_OF_FILE_MARK = b"\x1a"  # DOS's
 
 # Bytes that another encoding refuses become bytes that UTF-8 refuses, so one check finds both.
@@ -133,30 +136,34 @@ def _as_utf8(reads: Iterable[bytes], encoding: str) -> Iterator[bytes]:
     yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
 
 
+def _emptied(file: IO[bytes]) -> bytes:
+    size = file.tell()
+    file.seek(0)
+    content = file.read(size)
+    file.seek(0)
+    return content
+
+
 def _whole_lines(
     reads: Iterable[bytes], name: str, cut_after: int | None, is_last: bool
 ) -> Iterator[bytes]:
-    held: list[bytes] = []  # the start of a line
-    held_bytes = line_bytes = 0
-    is_after_return = False
-    for read in filter(None, reads):
-        text = with_newlines(read.removeprefix(b"\n") if is_after_return else read)
-        is_after_return = read.endswith(b"\r")
-        end = text.rfind(b"\n") + 1
-        if line_bytes + (text.find(b"\n") if end else len(text)) > MAX_LINE_BYTES:
-            raise too_long(name)
-        line_bytes = len(text) - end if end else line_bytes + len(text)
-        if not end and cut_after and held_bytes + len(text) > cut_after:
-            space = CUTTABLE_SPACE.search(text)
-            end = space.end() if space else 0
-        if end:
-            yield b"".join([*held, text[:end]])
-            held, held_bytes = [], 0
-        if end < len(text):
-            held.append(text[end:])
-            held_bytes += len(text) - end
-    if rest := b"".join(held).removesuffix(_END_OF_FILE_MARK):
-        yield rest + b"\n" if is_last else rest
+    line_bytes, is_after_return = 0, False
+    with SpooledTemporaryFile(_HELD_BYTES) as held:  # the start of a line
+        for read in filter(None, reads):
+            text = with_newlines(read.removeprefix(b"\n") if is_after_return else read)
+            is_after_return = read.endswith(b"\r")
+            end = text.rfind(b"\n") + 1
+            if line_bytes + (text.find(b"\n") if end else len(text)) > MAX_LINE_BYTES:
+                raise too_long(name)
+            line_bytes = len(text) - end if end else line_bytes + len(text)
+            if not end and cut_after and held.tell() + len(text) > cut_after:
+                space = CUTTABLE_SPACE.search(text)
+                end = space.end() if space else 0
+            if end:
+                yield _emptied(held) + text[:end]
+            held.write(text[end:])
+        if rest := _emptied(held).removesuffix(_END_OF_FILE_MARK):
+            yield rest + b"\n" if is_last else rest
 
 
 def _is_utf8(text: bytes) -> bool:

@@ -14,10 +14,11 @@ import pyarrow as pa
 
 from nextword.errors import UserError
 from nextword.text.decoding import Source, Tally
-from nextword.text.settings import MAX_LINE_BYTES
 
 _SAMPLE_ROWS = 100
+_SNIFFED_CHARACTERS = 1 << 16  # of each line
 _BATCH_CHARACTERS = 1 << 20
+_MAX_CELL_CHARACTERS = 1 << 27  # the parser takes four bytes for each
 # Two words, or a run of a script that is written without spaces.
 _PROSE = re.compile(
     r"[^\W\d]\S{0,40}\s+\S{0,40}[^\W\d]|[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]{5}"
@@ -143,7 +144,8 @@ def _dialect(head: list[str], kind: str, source: Source) -> dict[str, Any]:
         return {"delimiter": "\t"} if kind == "tsv" else unquoted
 
     def fit(delimiter: str) -> tuple[bool, int]:
-        rows = list(islice(csv.reader(head, delimiter=delimiter), 10))
+        starts = (line[:_SNIFFED_CHARACTERS] for line in head)
+        rows = list(islice(csv.reader(starts, delimiter=delimiter), 10))
         width = len(next((row for row in rows if any(row)), []))
         return _header_row(rows, source) is not None, width
 
@@ -163,7 +165,7 @@ def _header_row(rows: Sequence[list[str]], source: Source) -> int | None:
 def _csv_rows(
     blocks: Iterable[bytes], kind: str, source: Source
 ) -> Iterator[tuple[int, list[str]]]:
-    csv.field_size_limit(MAX_LINE_BYTES)
+    csv.field_size_limit(_MAX_CELL_CHARACTERS)
     texts = (block.decode(errors="surrogateescape") for block in blocks)
     lines = chain.from_iterable(io.StringIO(text, newline="\n") for text in texts)
     head = list(islice(lines, 10 * _SAMPLE_ROWS))
@@ -183,7 +185,10 @@ def _csv_rows(
                     yield line, row
                 line = reader.line_num + 1
             return
-        except csv.Error:
+        except csv.Error as error:
+            if "field limit" in str(error):
+                fault = f"a cell passes the limit of {_MAX_CELL_CHARACTERS:,} characters"
+                raise source.refuse(line, fault, "close its quote, or break it up") from None
             remedy = "mend it" if kind == "csv" else "give --format tsv-unquoted"
             if reader.line_num > line:  # skipping would lose the rows that the quote swallowed
                 raise source.refuse(line, "a quote is never closed", remedy) from None

@@ -130,7 +130,8 @@ def planned(
     sources = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
     files = files_by_split(sources, settings, root)
     codec = _supplied_codec(settings)
-    excluded = [*exclude_lines, *_lines_of(settings.exclude, settings)]
+    reading = ReadSettings(encoding=settings.encoding, split_sentences=settings.split_sentences)
+    excluded = [*exclude_lines, *_lines_of(settings.exclude, reading)]
     counts = {split: len(found) for split, found in files.items()}
     size = settings.chunk_bytes
     with planned_corpus(files, settings, root, kind, executor, chunk_bytes=size) as found:
@@ -138,8 +139,7 @@ def planned(
 
 
 def _lines_of(path: str | None, settings: ReadSettings) -> list[str]:
-    plain = ReadSettings(encoding=settings.encoding, split_sentences=settings.split_sentences)
-    return list(chain.from_iterable(read_lines(path, plain))) if path else []
+    return list(chain.from_iterable(read_lines(path, settings))) if path else []
 
 
 def _own_ids(tokenizer: Tokenizer) -> Vocabulary | None:
@@ -155,7 +155,9 @@ def _supplied_codec(settings: PrepareSettings) -> tuple[Tokenizer, Vocabulary | 
     tokenizer = Tokenizer(name) if name in TRAINED else make_tokenizer(name)
     tokenizer = replace(tokenizer, lowercase=settings.lowercase, nfkc=settings.nfkc)
     if settings.user_dictionary:
-        entries = _lines_of(settings.user_dictionary, ReadSettings(encoding=settings.encoding))
+        plain = ReadSettings(encoding=settings.encoding, format="text")
+        # jieba would take a tab or a second space for part of the word.
+        entries = (" ".join(line.split()) for line in _lines_of(settings.user_dictionary, plain))
         tokenizer = replace(tokenizer, model=tokenizer.normalize("\n".join(entries)).encode())
     if not settings.vocabulary:
         return tokenizer, _own_ids(tokenizer)

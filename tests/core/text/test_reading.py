@@ -7,7 +7,8 @@ import lzma
 import os
 import random
 import sys
-from itertools import chain
+import tracemalloc
+from itertools import chain, count
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ from pyarrow import parquet
 
 from nextword.errors import UserError
 from nextword.storage.folder import Folder
-from nextword.text import decoding
+from nextword.text import decoding, records
 from nextword.text.decoding import Source, Tally, decode
 from nextword.text.files import find_files
 from nextword.text.reading import Piece, document_lines, read_documents, read_lines
@@ -227,11 +228,24 @@ def test_damaged_files_give_lines_or_a_message():
                 assert name in str(error)
 
 
-def test_an_endless_line_is_refused_at_the_limit(monkeypatch):
-    monkeypatch.setattr(decoding, "MAX_LINE_BYTES", 1 << 20)
-    endless = iter(lambda: b"word " * 1000, None)
-    with pytest.raises(UserError, match="more than 1 MiB"):
-        list(decode(endless, "utf-8", Source("f", ReadSettings(), Tally())))
+def test_an_endless_line_is_refused_at_the_limit_and_is_not_held_in_memory(monkeypatch):
+    monkeypatch.setattr(decoding, "MAX_LINE_BYTES", 8 << 20)
+    monkeypatch.setattr(decoding, "_HELD_BYTES", 1000)
+    endless = (b"%d " % number * 1000 for number in count())
+    tracemalloc.start()
+    try:
+        with pytest.raises(UserError, match="more than 8 MiB"):
+            list(decode(endless, "utf-8", Source("f", ReadSettings(), Tally())))
+        assert tracemalloc.get_traced_memory()[1] < 4 << 20
+    finally:
+        tracemalloc.stop()
+    assert lines_of("a.txt", "a" * 2_000_000 + "\nb\nc") == ["a" * 2_000_000, "b", "c"]
+
+
+def test_a_quote_that_swallows_the_file_is_refused_at_the_limit(monkeypatch):
+    monkeypatch.setattr(records, "_MAX_CELL_CHARACTERS", 200_000)
+    with pytest.raises(UserError, match=r"line 2: a cell passes the limit"):
+        lines_of("a.csv", 'id,text\n1,"open\n' + "2,more words\n" * 20_000)
 
 
 def test_documents_keep_their_other_fields():

@@ -245,7 +245,7 @@ def test_subwords_are_trained_on_train_alone(kind):
 
 
 def test_jieba_takes_its_dictionary_into_the_dataset():
-    words = write("words.txt", ["\ufeff云原生平台 1000\r"])
+    words = write("words.tsv", ["\ufeff云原生平台\t1000\r"])
     run(
         write("a.txt", ["我们喜欢云原生平台。好。"]),
         tokenizer="jieba",
