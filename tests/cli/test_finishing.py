@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import kenlm
 import pytest
 
 import nextword
@@ -30,7 +29,7 @@ def test_the_vosk_recipe_takes_three_commands(cli):
     assert (small.order, small.unknown, sum(result["ngrams"])) == (3, "[unk]", len(small.logprobs))
     assert ("turn", "on", "the") in small.logprobs
     small.assert_sums_to_one()
-    assert kenlm.Model("small.lm.gz").order == 3
+    assert pytest.importorskip("kenlm").Model("small.lm.gz").order == 3
 
 
 def test_every_form_of_a_model_evaluates_alike(cli):

@@ -4,7 +4,6 @@ import copy
 import pickle
 from pathlib import Path
 
-import kenlm as real
 import pytest
 
 from arpa_oracle import TINY, built
@@ -20,8 +19,13 @@ LINES = [
 ]
 
 
+@pytest.fixture
+def real():
+    return pytest.importorskip("kenlm")
+
+
 @pytest.fixture(params=["arpa", "folder", "quantised"])
-def both(request):
+def both(request, real):
     built("m", order=4, shard_tokens=60, min_counts=(1, 1, 1, 2))
     if request.param == "quantised":
         convert("m", "small", quantize=True)
@@ -53,7 +57,7 @@ def test_sentences_score_alike(both):
 
 
 @pytest.mark.parametrize("start", ["BeginSentenceWrite", "NullContextWrite"])
-def test_words_score_alike_and_the_same_histories_merge(both, start):
+def test_words_score_alike_and_the_same_histories_merge(both, real, start):
     ours, theirs = both
     states = set()
     for line in LINES:
@@ -65,7 +69,7 @@ def test_words_score_alike_and_the_same_histories_merge(both, start):
     assert len(states) == len({own for own, _ in states}) == len({other for _, other in states})
 
 
-def test_the_rest_of_the_module_behaves_alike():
+def test_the_rest_of_the_module_behaves_alike(real):
     Path("m.arpa").write_text(TINY)
     config = kenlm.Config()
     config.load_method, config.show_progress = kenlm.LoadMethod.LAZY, False

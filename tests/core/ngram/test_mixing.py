@@ -1,7 +1,6 @@
 import shutil
 from pathlib import Path
 
-import kenlm
 import numpy as np
 import pytest
 
@@ -70,7 +69,7 @@ def test_a_word_known_only_to_a_model_of_weight_zero_still_exports():
     mix(["a", "b"], "mixed.arpa", weights=[1, 0])
 
     assert Arpa("mixed.arpa").logprobs["v1",] == -99
-    assert kenlm.Model("mixed.arpa").order == 3
+    assert pytest.importorskip("kenlm").Model("mixed.arpa").order == 3
 
 
 @pytest.mark.parametrize("sources", [["shipped.arpa", "own"], ["own", "shipped.arpa"]])

@@ -5,7 +5,6 @@ import math
 import shutil
 from pathlib import Path
 
-import kenlm
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -32,6 +31,7 @@ def test_an_export_is_strict_and_scores_as_its_model(smoothing, order, min_count
 
 
 def test_kenlm_loads_an_export_plain_or_gzipped_and_scores_as_we_do():
+    kenlm = pytest.importorskip("kenlm")
     model, _ = built("m", order=5, shard_tokens=200)
     convert(model, "m.lm.gz")
 
