@@ -97,13 +97,10 @@ def _count(
         parts += renumber(source.parts(order, part_size), ids, scratch, f"ids-{index}")
 
     streamed = sum(source.word_counts.sum() for source in sources if not source.order)
-    output.require_space(2 * order * streamed)  # for the scattered records alone
+    output.require_space(order * streamed / 2)  # the shuffle alone, if most records are repeats
     bounds = _plan(parts, order, settings.shard_tokens, scratch, executor)
-    is_weighted = any(source.order for source in sources)
     most = 3 * max(settings.shard_tokens, sum(part.size for part in parts) // MAX_SHARDS)
-    job = CountJob(
-        order, len(vocabulary), bounds, len(parts), is_weighted, most, output.data, scratch
-    )
+    job = CountJob(order, len(vocabulary), bounds, len(parts), most, output.data, scratch)
     sizes, numbered = [part.size for part in parts], list(enumerate(parts))
     dealt = executor.map("scatter", job.scatter, numbered, scratch, sizes=sizes, unit="tokens")
     shards, sizes = range(len(bounds)), np.sum(dealt, axis=0).tolist()

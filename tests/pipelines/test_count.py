@@ -37,10 +37,10 @@ def test_a_line_that_spans_files_and_tasks_keeps_its_history():
 
 
 def test_a_context_too_heavy_for_any_cut_is_folded():
-    lines = ["a a a a a a"] * 300 + YESTERDAY[:20]
+    lines = ["a a a a a a"] * 900 + YESTERDAY[:20]
     tables = make_counts(make_dataset(lines, "data"), "counts", order=3, shard_tokens=30)
 
-    assert max(tables.shard_sizes) > 20 * 30
+    assert max(tables.shard_sizes) > 5 * 30
     assert_agrees(make_model(tables), Oracle(count_ngrams(lines, 3), 3), ["a a a", *TEXT])
 
 

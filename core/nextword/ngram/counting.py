@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from nextword.ngram import counts
 from nextword.ngram.counts import SMALL_COUNTS, Context, CountLevel, Counts, Pick, Sums, pick_all
 from nextword.ngram.layout import Bounds, bound
+from nextword.ngram.repeats import fold_repeats
 from nextword.ngram.sharding import Records, keep_freed_memory, read_scattered, write_scattered
 from nextword.storage.folder import FileEntry, Folder
 
@@ -41,7 +42,6 @@ class CountJob:
     words: int
     bounds: Bounds
     parts: int
-    is_weighted: bool
     most_records: int  # a shard with more is folded as it is read
     data: Folder
     scratch: Folder
@@ -50,15 +50,14 @@ class CountJob:
         keep_freed_memory()
         index, part = task
         records, weights = part.records()
-        if weights is None and self.is_weighted:
-            weights = np.ones(records.shape[1], np.int64)
+        if weights is None:
+            records, weights = fold_repeats(np.ascontiguousarray(records))
         return write_scattered(self.scratch, f"records/{index}", self.bounds, records, weights)
 
     def count(self, shard: int) -> Tally:
         keep_freed_memory()
         names = [f"records/{index}" for index in range(self.parts)]
-        dtype = np.int64 if self.is_weighted else None
-        pieces = read_scattered(self.scratch, names, len(self.bounds), shard, self.order, dtype)
+        pieces = read_scattered(self.scratch, names, len(self.bounds), shard, self.order, np.int64)
         levels = _count_pieces(pieces, self.order, self.most_records)
         statistics = []
         for depth, level in enumerate(levels):

@@ -100,7 +100,9 @@ def count_records(records: Records, weights: Counts | None = None) -> list[Count
     for growth in grow(records):
         before: NDArray[Any] = growth.first_record
         if weights is not None:
-            before = np.concatenate([[0], np.cumsum(weights[growth.columns])])[before]
+            running = np.empty(len(growth.columns) + 1, np.int64)
+            _accumulate(weights, growth.columns, running)
+            before = running.take(before)
         depths.append(growth)
         counts.append(np.diff(before))
     return [
@@ -218,6 +220,14 @@ def read_sums(data: Folder, context: Context) -> Sums:
     ):
         raise damaged(data / sums_name(context))
     return Sums(**arrays)
+
+
+@kernel
+def _accumulate(weights: Counts, columns: Index, running: Counts) -> None:
+    total = running[0] = 0
+    for at in range(len(columns)):
+        total += weights[columns[at]]
+        running[at + 1] = total
 
 
 @kernel

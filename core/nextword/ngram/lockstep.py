@@ -3,13 +3,22 @@ take each step together: every one asks for its next row, and reads it after the
 """
 
 import numpy as np
-from numba import njit
+from numba import njit, uint64
 from numpy.typing import NDArray
 
 from nextword.ngram import walk
 from nextword.ngram.layout import NO_WORD, Values
 from nextword.ngram.sharding import Records
-from nextword.ngram.walk import NODE_BYTES, NODES, ORDER, ROW_BYTES, field, prefetch
+from nextword.ngram.walk import (
+    NODE_BYTES,
+    NODES,
+    ORDER,
+    ROW_BYTES,
+    choose,
+    field,
+    prefetch,
+    word_at,
+)
 from nextword.text.octets import helper, kernel
 
 LANES = 192
@@ -17,7 +26,7 @@ _FEW_LANES = 48  # too few to hide a miss, so they also ask for rows that they m
 
 # Rows of the scratch table, which has a column per lane. After them come, for each depth, the
 # word there, the level and the node.
-_ADDRESS, _SIZE, _KEY, _SEARCHING, _LIVE, _DEPTH, _WEIGHT, _PATH = range(8)
+_ADDRESS, _SIZE, _KEY, _SEARCHING, _LIVE, _DEPTH, _TOTAL, _PATH = range(8)
 
 Scratch = NDArray[np.int64]
 Orders = NDArray[np.uint8]
@@ -51,26 +60,27 @@ def _search(lanes: Scratch, live: int, stride: int) -> None:
     """Narrow each live lane to one row, or none."""
     searching = 0
     for at in range(live):
-        lane = np.uint64(lanes[_LIVE, at])
-        lanes[_SEARCHING, np.uint64(searching)] = lane
+        lane = uint64(lanes[_LIVE, at])
+        lanes[_SEARCHING, uint64(searching)] = lane
         searching += lanes[_SIZE, lane] > 1
     while searching:
         unfinished = 0
         for at in range(searching):
-            lane = np.uint64(lanes[_SEARCHING, at])
+            lane = uint64(lanes[_SEARCHING, at])
             address, size = walk.halve(
                 lanes[_ADDRESS, lane], lanes[_SIZE, lane], stride, lanes[_KEY, lane]
             )
             _ask(address, size, stride, lanes.shape[1] <= _FEW_LANES)
             lanes[_ADDRESS, lane], lanes[_SIZE, lane] = address, size
-            lanes[_SEARCHING, np.uint64(unfinished)] = lane
+            lanes[_SEARCHING, uint64(unfinished)] = lane
             unfinished += size > 1
         searching = unfinished
 
 
 @helper
-def _is_found(lanes: Scratch, lane: int) -> bool:
-    return lanes[_SIZE, lane] > 0 and walk.word_at(lanes[_ADDRESS, lane]) == lanes[_KEY, lane]
+def _is_found(tree: int, lanes: Scratch, lane: np.uint64) -> bool:
+    has_row = lanes[_SIZE, lane] > 0  # else read something harmless, which is cheaper than a branch
+    return has_row & (word_at(choose(has_row, lanes[_ADDRESS, lane], tree)) == lanes[_KEY, lane])
 
 
 @helper
@@ -86,69 +96,74 @@ def _descend(tree: int, lanes: Scratch, count: int) -> None:
             lanes[_PATH + 4, lane], lanes[_PATH + 5, lane], lanes[_LIVE, live] = level, node, lane
             live += 1
     for depth in range(2, order):
-        words = _PATH + 3 * depth
+        row = _PATH + 3 * depth
+        levels, nodes, words = lanes[row - 2], lanes[row - 1], lanes[row]
+        deeper_levels, deeper_nodes = lanes[row + 1], lanes[row + 2]
         for at in range(live):
-            lane = lanes[_LIVE, at]
-            older = lanes[words, lane]
-            level, address, size = walk.children(
-                lanes[words - 2, lane], lanes[words - 1, lane], older
+            lane = uint64(lanes[_LIVE, at])
+            deeper_levels[lane], address, size = walk.children(
+                levels[lane], nodes[lane], words[lane]
             )
-            lanes[words + 1, lane] = level
+            _begin_search(lanes, lane, address, size, words[lane], NODE_BYTES)
             if lanes.shape[1] <= _FEW_LANES:
-                rows, listed = walk.successors(lanes[words - 2, lane], lanes[words - 1, lane])
+                rows, listed = walk.successors(levels[lane], nodes[lane])
                 _ask(rows, walk.worth_searching(listed, lanes[_PATH, lane]), ROW_BYTES, True)
-            _begin_search(lanes, lane, address, size, older, NODE_BYTES)
         _search(lanes, live, NODE_BYTES)
-        found = 0
+        found = uint64(0)
         for at in range(live):
-            lane = lanes[_LIVE, at]
-            address, is_found = lanes[_ADDRESS, lane], _is_found(lanes, lane)
+            lane = uint64(lanes[_LIVE, at])
+            address, is_found = lanes[_ADDRESS, lane], _is_found(tree, lanes, lane)
             prefetch(address + 2 * NODE_BYTES - 1)
-            lanes[words + 2, lane] = (address - field(lanes[words + 1, lane], NODES)) >> 4
+            deeper_nodes[lane] = (address - field(deeper_levels[lane], NODES)) // NODE_BYTES
             lanes[_DEPTH, lane] += is_found
             lanes[_LIVE, found] = lane
-            found += is_found
-        live = found
+            found += uint64(is_found)
+        live = np.int64(found)
 
 
 @helper
 def _ascend(tree: int, lanes: Scratch, count: int, logprobs: Values, orders: Orders) -> None:
-    """Back off from each lane's deepest node until one lists its word."""
-    weights, live = lanes[_WEIGHT].view(np.float64), count
-    each_step = walk.step_backoff(tree)
-    for lane in range(count):
-        lanes[_LIVE, lane], weights[lane] = lane, 0.0
+    """Back off from each lane's deepest node until one lists its word.
+
+    Whether a node does is a coin toss, so it selects the value to add and takes no branch.
+    """
+    totals, each_step, live = lanes[_TOTAL].view(np.float64), walk.step_backoff(tree), uint64(0)
+    for first in range(count):
+        prefetch(field(tree, walk.UNIGRAMS) + 4 * lanes[_PATH, first])
+        lanes[_LIVE, live], totals[first], orders[first] = first, 0.0, 1
+        live += uint64(lanes[_DEPTH, first] > 0)
         if each_step:
-            for depth in range(lanes[_DEPTH, lane] + 1, field(tree, ORDER)):
-                weights[lane] += each_step * (lanes[_PATH + 3 * depth, lane] != NO_WORD)
+            for depth in range(lanes[_DEPTH, first] + 1, field(tree, ORDER)):
+                totals[first] += each_step * (lanes[_PATH + 3 * depth, first] != NO_WORD)
     while live:
-        asking = 0
-        for at in range(live):
-            lane = lanes[_LIVE, at]
-            word, path = lanes[_PATH, lane], _PATH + 3 * lanes[_DEPTH, lane]
-            if path == _PATH:
-                logprobs[lane], orders[lane] = weights[lane] + walk.unigram(tree, word), 1
-                continue
-            address, size = walk.successors(lanes[path + 1, lane], lanes[path + 2, lane])
-            _begin_search(lanes, lane, address, size, word, ROW_BYTES)
-            lanes[_LIVE, asking] = lane
-            asking += 1
-        _search(lanes, asking, ROW_BYTES)
-        live = 0
+        asking, live = np.int64(live), uint64(0)
         for at in range(asking):
-            lane = lanes[_LIVE, at]
-            depth = lanes[_DEPTH, lane]
-            if _is_found(lanes, lane):
-                logprobs[lane] = weights[lane] + walk.row_logprob(lanes[_ADDRESS, lane])
-                orders[lane] = depth + 1
-                continue
-            level, node = lanes[_PATH + 3 * depth + 1, lane], lanes[_PATH + 3 * depth + 2, lane]
-            weights[lane] += walk.backoff(level, node) + each_step
-            if walk.ends_query(tree, level, node):
-                logprobs[lane], orders[lane] = weights[lane], 0
-            else:
-                lanes[_DEPTH, lane], lanes[_LIVE, live] = depth - 1, lane
-                live += 1
+            lane = uint64(lanes[_LIVE, at])
+            level, node = _deepest(lanes, lane)
+            address, size = walk.successors(level, node)
+            _begin_search(lanes, lane, address, size, lanes[_PATH, lane], ROW_BYTES)
+        _search(lanes, asking, ROW_BYTES)
+        for at in range(asking):
+            lane = uint64(lanes[_LIVE, at])
+            (level, node), depth = _deepest(lanes, lane), lanes[_DEPTH, lane]
+            is_found = _is_found(tree, lanes, lane)
+            source = choose(is_found, lanes[_ADDRESS, lane], walk.node_address(level, node))
+            value = walk.row_logprob(source)  # a node has its back-off in the same place
+            totals[lane] += value + each_step * (1 - is_found)
+            is_floor = walk.ends_query(tree, level, node)
+            orders[lane] = choose(is_found, depth + 1, 1 - is_floor)
+            lanes[_DEPTH, lane], lanes[_LIVE, live] = depth - 1, lane
+            live += uint64((not is_found) & (not is_floor) & (depth > 1))
+    for last in range(count):
+        is_unigram = orders[last] == 1
+        unigram = walk.unigram(tree, choose(is_unigram, lanes[_PATH, last], 0))
+        logprobs[last] = totals[last] + (unigram if is_unigram else 0.0)
+
+
+@helper
+def _deepest(lanes: Scratch, lane: np.uint64) -> tuple[int, int]:
+    row = _PATH + 3 * lanes[_DEPTH, lane]
+    return lanes[uint64(row + 1), lane], lanes[uint64(row + 2), lane]
 
 
 @kernel

@@ -71,15 +71,15 @@ def write_scattered(
 ) -> list[int]:
     """Write a scratch file from which each shard can read its own records; return their numbers.
 
-    A header gives where each shard's piece starts, in records and in bytes. A piece has the values,
-    the (order, n) words + 1 in 16 bits, and then in 32 bits the few words that did not fit.
+    A header gives each piece's first record, first byte and bytes per value. A piece has the
+    values, the (order, n) words + 1 in 16 bits, and in 32 bits the few words that did not fit.
     """
     columns, starts = partition(bounds, records[1:])
     blocks = np.empty(records.size, np.int32)
     _gather_blocks(records, columns, starts, blocks)
     gathered = np.empty(0, np.uint16) if values is None else values[columns].view(np.uint16)
-    header = np.zeros((len(starts), 2), np.int64)
-    header[:, 0] = starts
+    header = np.zeros((len(starts), 3), np.int64)
+    header[:, 0], header[:, 2] = starts, 0 if values is None else values.itemsize
     # Only the pages that are written take memory, so the room for the worst case is free.
     pieces = np.empty(len(gathered) + 3 * records.size + 2, np.uint16)
     _narrow(blocks, gathered, header, pieces)
@@ -95,22 +95,21 @@ def read_scattered(
     shards: int,
     shard: int,
     order: int,
-    dtype: DTypeLike | None = None,
+    dtype: DTypeLike,
 ) -> Iterator[tuple[Records, NDArray[Any] | None]]:
-    """One shard's records from each file that has any, with their values if `dtype` is given."""
+    """One shard's records from each file that has any, with their values if it has those."""
     filesystem = fs.LocalFileSystem() if folder.is_local else folder.filesystem  # not mapped
-    width = 0 if dtype is None else np.dtype(dtype).itemsize
     for name in names:
         with filesystem.open_input_file(folder.path(name)) as source:
-            first, start, last, end = struct.unpack("4q", source.read_at(32, 16 * shard))
+            first, start, width, last, end = struct.unpack("5q", source.read_at(40, 24 * shard))
             if not (size := last - first):
                 continue
-            piece = source.read_at(end - start, 16 * (shards + 1) + start)
+            piece = source.read_at(end - start, 24 * (shards + 1) + start)
         if not size * (width + 2 * order) <= len(piece) == end - start:
             raise damaged(folder / name)
         records = np.empty((order, size), np.int32)
         _widen(np.frombuffer(piece, np.uint16, offset=width * size), records.ravel())
-        yield records, None if dtype is None else np.frombuffer(piece, dtype, size)
+        yield records, np.frombuffer(piece, dtype, size) if width else None
 
 
 def _owners(bounds: Bounds, contexts: Records) -> NDArray[np.uint16]:

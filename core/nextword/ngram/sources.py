@@ -58,9 +58,12 @@ class StreamPart:
             ids.append(piece[max(first, 0) : max(end, 0)])
             first, end = first - len(piece), end - len(piece)
         stream = np.concatenate(ids).view(np.int32)
+        picked, step = pick(max(len(stream) - depth, 0)), 1
+        if not isinstance(picked, slice):  # a stream of just the picked tokens and their histories
+            stream, step = stream[picked[:, None] + np.arange(self.order)].ravel(), self.order
         records = np.empty((self.order, max(len(stream) - depth, 0)), np.int32)
         _windows(stream, self.bos, self.eos, records)
-        return records[:, pick(records.shape[1])], None
+        return records[:, ::step], None
 
 
 @dataclass(frozen=True)

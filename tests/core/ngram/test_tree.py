@@ -5,6 +5,7 @@ import pytest
 
 from nextword.ngram.counts import count_records, weighted_records
 from nextword.ngram.layout import NO_WORD
+from nextword.ngram.repeats import fold_repeats
 from nextword.ngram.tree import context_records, levels_from_records, ngram_records
 
 
@@ -75,3 +76,12 @@ def test_a_models_levels_hold_just_the_values_given_and_the_last_duplicate():
 
     keys = [(row[0], *filter(NO_WORD.__ne__, row[1:])) for row in records.T.tolist()]
     assert found == dict(zip(keys, values, strict=True))
+
+
+@pytest.mark.parametrize(("words", "is_folded"), [(6, True), (10**6, False)])
+def test_repeats_are_added_up_only_where_they_are_many_and_no_count_changes(words, is_folded):
+    records = random_records(3, 5, 80_000, words)
+    folded, weights = fold_repeats(records)
+
+    assert (folded.shape[1] < 20_000) == is_folded == (weights is not None)
+    assert listed_counts(count_records(folded, weights)) == listed_counts(count_records(records))
