@@ -3,8 +3,10 @@
 Classifying all of Unicode takes Python a second, so each block is classified when first met.
 """
 
+import re
 import unicodedata
-from typing import Any
+from itertools import pairwise
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,6 +16,7 @@ LETTER, DIGIT, MARK, GLUE, INNER, SYMBOL, BLANK, IGNORED = range(1, 9)
 KIND_BITS = 0x0F
 _UNSTABLE = 0x10  # NFC may change the character, or join it to the one before
 _BLOCK = 128
+_MARKS = re.compile(r"(?:[^\w\x00-\x7f]|[\uff9e\uff9f]){200}")  # or other symbols
 
 # Each is a token alone, as a symbol is.
 _HAN_RANGES = [
@@ -101,6 +104,14 @@ def classes_for(text: Bytes) -> Bytes:
     return _classes
 
 
+def normalized(form: Literal["NFC", "NFKC"], line: str) -> str:
+    """Python sorts a run of marks in quadratic time, so one that no language has is cut up."""
+    if len(line) < 2000:
+        return unicodedata.normalize(form, line)
+    cuts = [0, *(run.end() for run in _MARKS.finditer(line)), len(line)]
+    return "".join(unicodedata.normalize(form, line[start:end]) for start, end in pairwise(cuts))
+
+
 def compose(text: bytes) -> bytes:
     """Valid UTF-8 in normal form C. Only the lines that may change go through Python."""
     if text.isascii():
@@ -109,9 +120,6 @@ def compose(text: bytes) -> bytes:
     while (at := _find(array, done, _UNSTABLE)) >= 0:
         start, end = max(text.rfind(b"\n", done, at), done), text.find(b"\n", at)
         end = len(text) if end < 0 else end
-        pieces += [
-            text[done:start],
-            unicodedata.normalize("NFC", text[start:end].decode()).encode(),
-        ]
+        pieces += [text[done:start], normalized("NFC", text[start:end].decode()).encode()]
         done = end
     return b"".join([*pieces, text[done:]]) if pieces else text

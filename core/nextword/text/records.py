@@ -226,7 +226,8 @@ def read_csv(blocks: Iterable[bytes], kind: str, source: Source) -> Iterator[Doc
     samples = {key: [row[at] for _, row in head if at < len(row)] for at, key in enumerate(header)}
     field = choose_field(samples, source)
     if header.count(field) > 1:
-        raise source.refuse(header_line, f"two columns are called {field!r}", "rename one")
+        fault = f"two columns are called {field!r}" if field else "several columns have no name"
+        raise source.refuse(header_line, fault, "give each a name of its own, in one row")
     source.tally.columns.add(field)
     column, width = header.index(field), len(header)
     batch: list[list[str]] = []

@@ -1,7 +1,6 @@
 """Tokenizers by name. Each turns lines into the same lines with spaces between their tokens."""
 
 import base64
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from nextword.errors import UserError, unknown_name
 from nextword.storage.folder import Folder
 from nextword.storage.manifest import fingerprint_of
-from nextword.text.characters import compose
+from nextword.text.characters import compose, normalized
 from nextword.text.octets import Bytes, view
 from nextword.text.spellings import to_utf8
 from nextword.text.splitting import join_characters, join_words, split_characters, split_words
@@ -91,7 +90,7 @@ class Tokenizer:
     def normalize(self, text: str) -> str:
         """The spelling that tokens would have: for a partly typed word, say."""
         if not text.isascii() and (self.nfkc or self.name != "whitespace"):
-            normalize = partial(unicodedata.normalize, "NFKC" if self.nfkc else "NFC")
+            normalize = partial(normalized, "NFKC" if self.nfkc else "NFC")
             text = "\n".join(map(normalize, text.split("\n")))
         return text.lower() if self.lowercase else text
 

@@ -159,3 +159,9 @@ def test_a_tokenizer_survives_json():
 def test_a_wrong_tokenizer_name_is_explained(name, message):
     with pytest.raises(UserError, match=message):
         make_tokenizer(name)
+
+
+def test_an_endless_run_of_marks_is_normalised_in_stretches():
+    marks = "\u0301\u0323" * 500_000  # sorting these whole would take many minutes
+    tokens = make_tokenizer("word", nfkc=True).tokenize(f"e\u0301 q{marks} e\u0301")
+    assert [tokens[0], len(tokens[1]), tokens[2]] == ["é", 1 + len(marks), "é"]
