@@ -82,7 +82,7 @@ class LanguageModel(ABC):
 
     def score_line(self, line: str) -> float:
         """The log-probability of one raw sentence."""
-        return float(scoring.score_batch(self, [line], None, True)[0])
+        return float(scoring.score(self, [line], "", True)[0])
 
     # What callers use.
 
@@ -149,7 +149,7 @@ class LanguageModel(ABC):
         """The `k` likeliest next tokens that start with `prefix`, with their probabilities.
 
         With `words` above 1, phrases of that length. A character or subword model offers whole
-        words when given `whole_words` or a prefix.
+        words in phrases, and when given `whole_words` or a prefix.
         """
         return suggestion.suggest(self, context, k, prefix, words, whole_words)
 

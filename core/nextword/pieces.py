@@ -66,7 +66,8 @@ def _pieces(codec: Codec) -> _Pieces:
     """Each tokenizer marks spaces in its own way, so see what joining a piece to a word writes."""
     vocabulary, join = codec.vocabulary, codec.tokenizer.join
     anchor = next((token for token in vocabulary if token.isalpha()), "a")
-    written = [join([anchor, token])[len(join([anchor])) :] for token in vocabulary]
+    start = len(join([anchor]))
+    written = [join([anchor, token])[start:] for token in vocabulary]
     is_usable = np.array([bool(text) and "\ufffd" not in text for text in written])
     is_usable[[vocabulary.unk_id, vocabulary.bos_id, vocabulary.eos_id]] = False
     is_glued = is_usable & [not text[:1].isspace() for text in written]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from nextword.history import context_ids
 from nextword.query_settings import Sampling, require_at_least
 from nextword.ranking import best, states_per_batch
+from nextword.spacing import spacing_tail
 
 if TYPE_CHECKING:
     from nextword.model import LanguageModel, Logprobs
@@ -68,7 +69,7 @@ class _Batch:
 
     def __init__(self, model: LanguageModel, prompt: str, samples: range, sampling: Sampling):
         self.first = samples.start
-        self.drawn: list[list[int]] = [[] for _ in samples]
+        self.drawn: list[list[str]] = [[] for _ in samples]
         self._model, self._sampling, self._steps = model, sampling, 0
         self._randoms = [
             np.random.default_rng(np.random.SeedSequence(sampling.seed, spawn_key=[sample]))
@@ -78,25 +79,26 @@ class _Batch:
         state = model.read(model.start(), context_ids(model.codec, prompt))
         self._states = dict.fromkeys(range(len(samples)), state)  # of the unfinished rows
         self._prompt = prompt
-        self._line = context_ids(model.codec, prompt.rpartition("\n")[2]).tolist()
-        self._line_length = len(model.codec.decode(self._line))
+        line = context_ids(model.codec, prompt.rpartition("\n")[2]).tolist()
+        self._tail = spacing_tail([model.vocabulary[word] for word in line])
+        self._tail_length = len(model.codec.tokenizer.join(self._tail))
         self._texts: dict[int, tuple[int, str]] = {}
 
     def step(self) -> bool:
         """Draw a token for each unfinished sample, and tell whether any is still unfinished."""
-        model, going = self._model, []
+        model, going = self._model, {}
         rows = model.next_logprobs(list(self._states.values()))
         for row, logprobs in zip(self._states, rows, strict=True):
             if self._sampling.skip_unknown:
                 logprobs[model.vocabulary.unk_id] = -np.inf
             word = _draw(logprobs, self._sampling, self._randoms[row].random())
             if word is not None and word != model.vocabulary.eos_id:
-                self.drawn[row].append(word)
-                going.append(row)
+                self.drawn[row].append(model.vocabulary[word])
+                going[row] = word
         self._steps += 1
         if not going or self._steps == self._sampling.max_tokens:
             return False
-        ids = np.array([self.drawn[row][-1] for row in going], np.uint32)
+        ids = np.array([*going.values()], np.uint32)
         states = model.advance([self._states[row] for row in going], ids)
         self._states = dict(zip(going, states, strict=True))
         return True
@@ -105,7 +107,7 @@ class _Batch:
         """The prompt as it was typed, with its unknown words, and what has been drawn after it."""
         drawn = self.drawn[row]
         if self._texts.get(row, (-1, ""))[0] != len(drawn):
-            added = self._model.codec.decode(self._line + drawn)[self._line_length :]
+            added = self._model.codec.tokenizer.join(self._tail + drawn)[self._tail_length :]
             added = added.removeprefix(" ") if self._prompt[-1:].isspace() else added
             self._texts[row] = len(drawn), self._prompt + added
         return self._texts[row][1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,6 +14,10 @@ from numpy.typing import NDArray
 
 from nextword.errors import UserError
 from nextword.executor import usable_cores
+from nextword.pieces import spells_words
+from nextword.spacing import continuing_pieces
+from nextword.text.codec import Codec
+from nextword.text.tokenizers import Tokenizer
 
 if TYPE_CHECKING:
     from nextword.model import LanguageModel, Logprobs, State
@@ -86,34 +91,54 @@ def map_chunks(
         return list(pool.map(lambda start: function(lines[start : start + size]), starts))
 
 
-def score_batch(model: LanguageModel, lines: Sequence[str], state: State, eos: bool) -> Totals:
-    ids, offsets, _, _ = model.codec.encode(lines, eos)
-    return span_sums(model.score_tokens(ids, offsets, state), offsets)
+def _following(
+    model: LanguageModel, context: str, lines: Sequence[str]
+) -> tuple[State, Codec, Sequence[str]]:
+    """The state after the context, and the lines that follow it with the codec that reads them."""
+    if not context:
+        return None, model.codec, lines
+    state, tokenizer = model.state_after(context), model.codec.tokenizer
+    line = context.rpartition("\n")[2]
+    has_read_space = tokenizer.name == "char" and line[-1:].isspace()
+    if has_read_space or not (spells_words(tokenizer) and line.strip()):
+        return state, model.codec, lines
+    codec = Codec(Tokenizer("whitespace"), model.vocabulary)
+    return state, codec, continuing_pieces(tokenizer, line, lines)
 
 
 def score(model: LanguageModel, lines: Sequence[str], context: str, eos: bool) -> Totals:
-    state = model.state_after(context) if context else None
-    parts = map_chunks(model, lambda chunk: score_batch(model, chunk, state, eos), lines)
+    state, codec, lines = _following(model, context, lines)
+
+    def totals(chunk: Sequence[str]) -> Totals:
+        ids, offsets, _, _ = codec.encode(chunk, eos)
+        return span_sums(model.score_tokens(ids, offsets, state), offsets)
+
+    parts = map_chunks(model, totals, lines)
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def explain(
     model: LanguageModel, lines: Sequence[str], context: str, eos: bool, per_token: bool
 ) -> list[LineScore]:
-    state = model.state_after(context) if context else None
-    parts = map_chunks(model, lambda chunk: _explain(model, chunk, state, eos, per_token), lines)
+    state, codec, lines = _following(model, context, lines)
+    parts = map_chunks(model, partial(_explain, model, state, codec, eos, per_token), lines)
     return [line for part in parts for line in part]
 
 
 def _explain(
-    model: LanguageModel, lines: Sequence[str], state: State, eos: bool, per_token: bool
+    model: LanguageModel,
+    state: State,
+    codec: Codec,
+    eos: bool,
+    per_token: bool,
+    lines: Sequence[str],
 ) -> list[LineScore]:
-    ids, offsets, _, _ = model.codec.encode(lines, eos)
+    ids, offsets, _, _ = codec.encode(lines, eos)
     logprobs, is_unknown = model.score_tokens(ids, offsets, state), ids == model.vocabulary.unk_id
     details: list[list[TokenScore] | None] = [None] * len(lines)
     if per_token:
         end = [model.vocabulary[model.vocabulary.eos_id]] * bool(eos)
-        spelled = [token for line in lines for token in model.codec.tokenizer.tokenize(line) + end]
+        spelled = [token for line in lines for token in codec.tokenizer.tokenize(line) + end]
         matched = model.matched_orders(ids, offsets, state)
         orders = [None] * len(ids) if matched is None else matched.tolist()
         tokens = list(map(TokenScore, spelled, logprobs.tolist(), orders, is_unknown.tolist()))
@@ -126,8 +151,9 @@ def _spelled_out(
     model: LanguageModel, lines: Sequence[str], context: str, eos: bool
 ) -> tuple[Totals, NDArray[np.int64]]:
     """Each line's log-probability less the cost of spelling its unknown words, and its tokens."""
-    ids, offsets, _, spelling_nats = model.codec.encode(lines, eos)
-    logprobs = model.score_tokens(ids, offsets, model.state_after(context) if context else None)
+    state, codec, lines = _following(model, context, lines)
+    ids, offsets, _, spelling_nats = codec.encode(lines, eos)
+    logprobs = model.score_tokens(ids, offsets, state)
     return span_sums(logprobs, offsets) - spelling_nats, np.diff(offsets)
 
 
@@ -153,5 +179,6 @@ def rescore(
             "and a weight of 0 or more."
         )
     logprobs, tokens = _spelled_out(model, hypotheses, "", True)
-    totals = np.asarray(scores, np.float64) + length_bonus * (tokens - 1)
-    return totals + weight * logprobs if weight else totals  # 0 x -inf has no value
+    with np.errstate(over="ignore", invalid="ignore"):
+        totals = np.asarray(scores, np.float64) + length_bonus * (tokens - 1)
+        return totals + weight * logprobs if weight else totals  # 0 x -inf has no value

@@ -11,13 +11,12 @@ import numpy as np
 from nextword.pieces import Word, best_spelled_words, is_in_word, spells_words, word_tail
 from nextword.query_settings import require_at_least
 from nextword.ranking import rankers
-from nextword.text.tokenizers import Tokenizer
+from nextword.spacing import are_spaced
 
 if TYPE_CHECKING:
     from nextword.model import LanguageModel, State
 
 _LEAST_BEAM = 8
-_WORDS = Tokenizer("word")
 
 
 class Completion(NamedTuple):
@@ -41,8 +40,8 @@ def suggest(
     if k < 1 or words < 1:
         require_at_least(1, k=k, words=words)
     tokenizer, vocabulary = model.codec.tokenizer, model.vocabulary
-    k, prefix = min(k, len(vocabulary)), prefix and tokenizer.normalize(prefix.strip())
-    by_pieces = bool(whole_words or prefix) and spells_words(tokenizer)
+    prefix = prefix and tokenizer.normalize(prefix.strip())
+    by_pieces = bool(whole_words or prefix or words > 1) and spells_words(tokenizer)
     if words > 1 or by_pieces:
         phrases = _beam_search(model, context, k, prefix, words, by_pieces)
         return [(model.codec.decode(p.ids).strip(), math.exp(p.rank)) for p in phrases]
@@ -125,27 +124,28 @@ def complete(
 
     That end is a partly typed word, or else any spaces, so that a comma can close up to its word.
     """
-    prefix = _partial_word(model, typed)
-    context = typed[: len(typed) - len(prefix)]
-    found = suggest(model, context, k, prefix, words, whole_words=True)
-    if prefix:
-        return prefix, [Completion(text, p, text) for text, p in found]
-    line = context.rpartition("\n")[2]
+    if prefix := _partial_word(model, typed):
+        # Where no space follows a word, accepting what is already typed would change nothing.
+        is_spaced = next(are_spaced(prefix, ["a"]))
+        idle = None if is_spaced else model.codec.tokenizer.normalize(prefix)
+        found = suggest(model, typed.removesuffix(prefix), k + bool(idle), prefix, words, True)
+        if not found or found[0][0] != idle:
+            return prefix, [Completion(text, p, text) for text, p in found if text != idle][:k]
+    found, line = suggest(model, typed, k, "", words, True), typed.rpartition("\n")[2]
     gap = line[len(line.rstrip(" ")) :]
-    return gap, [Completion(text, p, _space(model, line, text) + text) for text, p in found]
+    spaces = _spaces(model, line, [text for text, _ in found])
+    return gap, [
+        Completion(text, p, " " * has_space + text)
+        for (text, p), has_space in zip(found, spaces, strict=True)
+    ]
 
 
-def _space(model: LanguageModel, line: str, text: str) -> str:
-    """The space, or none, that a writer would put between the line so far and `text`."""
-    if not line.strip():
-        return ""
-    if model.codec.tokenizer.name == "whitespace":
-        return " "
-    if line.endswith(" ") and is_in_word(text[0]):
-        return " "
-    before = _WORDS.tokenize(line)
-    added = _WORDS.join(before + _WORDS.tokenize(text)[:1]).removeprefix(_WORDS.join(before))
-    return " " if added.startswith(" ") else ""
+def _spaces(model: LanguageModel, line: str, texts: list[str]) -> list[bool]:
+    """Whether a space goes between the line so far and each text. One typed before a word stays."""
+    if not line.strip() or model.codec.tokenizer.name == "whitespace":
+        return [bool(line.strip())] * len(texts)
+    pairs = zip(texts, are_spaced(line, texts), strict=True)
+    return [is_spaced or (line.endswith(" ") and is_in_word(text[0])) for text, is_spaced in pairs]
 
 
 def _partial_word(model: LanguageModel, typed: str) -> str:

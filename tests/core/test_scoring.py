@@ -35,6 +35,24 @@ def test_a_context_is_the_start_of_the_same_sentence(zoo, family):
     assert start + rest == pytest.approx(whole, abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("language", "context", "rests"),
+    [
+        ("english", "the bakers closed their bags", [", slowly.", " opened", " the boys", ""]),
+        ("chinese", "学生们打开了课本", ["。", "，然后学习。"]),
+    ],
+)
+@pytest.mark.parametrize("tokenizer", ["bpe", "char"])
+def test_pieces_continue_a_context_as_within_one_line(zoo, tokenizer, language, context, rests):
+    model = zoo("ngram", tokenizer=tokenizer, language=language)
+    whole = model.score([context + rest for rest in rests]) - model.score(context, eos=False)
+    candidates = [rest.strip() for rest in rests]
+
+    assert model.score(candidates, context) == pytest.approx(whole, abs=1e-4)
+    assert [line.logprob for line in model.explain(candidates, context)] == pytest.approx(whole)
+    assert model.rank(context, candidates, eos=True)[0][1] == pytest.approx(max(whole))
+
+
 def test_a_batch_cut_across_threads_keeps_its_order(zoo):
     model, lines = zoo("ngram"), sentences(7000, seed=1)
 

@@ -4,9 +4,14 @@ import math
 import numpy as np
 import pytest
 
+import nextword
 from nextword import UserError
+from nextword.executor import ThreadExecutor
+from nextword.ngram.settings import NgramSettings
 from nextword.ranking import best
 from nextword.suggestion import complete
+from nextword_pipelines.ngram import build_ngram
+from nextword_pipelines.prepare import PrepareSettings
 from small_models import for_each_family
 
 MARKERS = ("<s>", "</s>", "<unk>")
@@ -71,6 +76,12 @@ def test_a_wide_beam_finds_the_best_of_all_phrases(zoo, family):
     assert [math.log(p) for _, p in found] == pytest.approx([lp for _, lp in expected], abs=1e-4)
 
 
+def test_there_can_be_more_phrases_than_words(zoo):
+    model = zoo("ngram")
+
+    assert len(model.suggest("the", len(model.vocabulary) + 1, words=2)) > len(model.vocabulary)
+
+
 def test_a_phrase_starts_with_the_prefix(zoo):
     found = zoo("ngram").suggest("the", k=1, prefix="ba", words=4)
 
@@ -87,6 +98,7 @@ def test_a_model_of_pieces_completes_whole_words(zoo, tokenizer):
     assert {word for word, _ in completions} == {"books", "book", "boxes"}
     assert completions[0] in model.suggest(CONTEXT + " ", 2, whole_words=True)
     assert model.suggest("the", 1, "te", words=3)[0][0] == "teachers opened their"
+    assert model.suggest("the bakers", 1, words=2)[0][0] == "opened their"
     assert model.suggest(CONTEXT, 3) == full_sort(model, CONTEXT)[:3]
 
 
@@ -109,11 +121,32 @@ def test_chinese_gets_characters_and_phrases_without_spaces(zoo):
 
 
 def test_a_chinese_word_is_completed_from_its_first_character(zoo):
-    prefix, completions = complete(
-        zoo("ngram", language="chinese", tokenizer="jieba"), "老师打开了课"
-    )
+    model = zoo("ngram", language="chinese", tokenizer="jieba")
+
+    prefix, completions = complete(model, "老师打开了课")
 
     assert (prefix, [found.text for found in completions]) == ("课", ["课本", "课桌"])
+
+
+def test_a_finished_chinese_word_is_followed_and_not_offered_again(tmp_path):
+    (tmp_path / "text.txt").write_text(
+        "我 用 电脑\n" * 3 + "我 用功\n" + "他 用功\n" * 3 + "他 用 笔\n"
+    )
+    build_ngram(
+        ["text.txt"],
+        "model",
+        NgramSettings(order=3),
+        PrepareSettings(tokenizer="whitespace"),
+        executor=ThreadExecutor(1),
+    )
+    model = nextword.load("model")
+
+    def inserts(typed, k):
+        prefix, completions = complete(model, typed, k)
+        return prefix, [found.insert for found in completions]
+
+    assert inserts("我 用", 1) == ("", [" 电脑"])
+    assert inserts("他 用", 5) == ("用", ["用功"])
 
 
 @pytest.mark.parametrize("tokenizer", ["word", "char", "bpe"])
