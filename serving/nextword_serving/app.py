@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from anyio import CapacityLimiter, to_thread
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.responses import Response, StreamingResponse
@@ -17,7 +18,9 @@ from nextword import UserError, __version__, sampling
 from nextword.executor import usable_cores
 from nextword.model import LanguageModel
 from nextword.pieces import spells_words
+from nextword.scoring import finite
 from nextword.suggestion import complete
+from nextword.text.tokenizers import BUILT_IN
 from nextword_serving import schemas
 from nextword_serving.guard import Guard, json_response, refusal
 from nextword_serving.live_model import LiveModel
@@ -26,7 +29,7 @@ from nextword_serving.metrics import Measured, new_registry
 T = TypeVar("T")
 Pieces = list[tuple[int, str]]
 
-_QUICK_CHARACTERS = 2000  # an n-gram model scores these sooner than a thread would wake
+_QUICK_CHARACTERS = 2000
 _PAGE = {"/": "index.html", "/page.js": "page.js", "/page.css": "page.css"}
 _MEDIA_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
 _PAGE_HEADERS = {
@@ -70,11 +73,12 @@ def create_app(live: LiveModel, api_key: str | None = None, *, is_open: bool = F
 
     for path, name in _PAGE.items():
         content = (files("nextword_serving") / "page" / name).read_bytes()
-        app.add_route(path, Response(content, 200, _PAGE_HEADERS, _MEDIA_TYPES[name.split(".")[1]]))  # type: ignore[arg-type]
+        page = Response(content, 200, _PAGE_HEADERS, _MEDIA_TYPES[name.split(".")[1]])
+        app.add_route(path, page, ["GET"])  # type: ignore[arg-type]
     app.add_exception_handler(RequestValidationError, _refuse)
     app.add_exception_handler(UserError, _refuse)
     app.add_middleware(Guard, api_key, local_only=not (api_key or is_open))
-    app.add_middleware(Measured, registry)
+    app.add_middleware(Measured, registry, {r.path for r in app.routes if isinstance(r, APIRoute)})
     _document_key(app, api_key)
     return app
 
@@ -88,7 +92,8 @@ def _add_tasks(app: FastAPI, live: LiveModel) -> None:
     async def suggest(asked: schemas.SuggestRequest) -> Response:
         """The likeliest next words, best first."""
         name, model = live.current
-        is_quick = model.is_lookup and asked.words == 1 and not spells_words(model.codec.tokenizer)
+        is_search = asked.words > 1 or spells_words(model.codec.tokenizer)
+        is_quick = not is_search and _is_quick(model, [asked.typed or asked.context])
         found = await suggesting.run(partial(_suggestions, model, asked), is_quick=is_quick)
         return json_response({"model": name, **found})
 
@@ -101,8 +106,25 @@ def _add_tasks(app: FastAPI, live: LiveModel) -> None:
             scores = model.explain(asked.texts, asked.context, asked.eos, per_token=asked.per_token)
             return json_response({"model": name, "results": [line.to_dict() for line in scores]})
 
-        is_short = sum(map(len, asked.texts)) + len(asked.texts) < _QUICK_CHARACTERS
-        return await scoring.run(answer, is_quick=model.is_lookup and is_short)
+        return await scoring.run(answer, is_quick=_is_quick(model, [asked.context, *asked.texts]))
+
+    @post("/v1/rank", response_model=schemas.RankResponse)
+    async def rank(asked: schemas.RankRequest) -> Response:
+        """Continuations of a context, best first."""
+        name, model = live.current
+        work = partial(model.rank, asked.context, asked.candidates, asked.eos)
+        is_quick = _is_quick(model, [asked.context, *asked.candidates])
+        ranked = await scoring.run(work, is_quick=is_quick)
+        results = [{"text": text, "logprob": finite(logprob)} for text, logprob in ranked]
+        return json_response({"model": name, "results": results})
+
+    @post("/v1/rescore", response_model=schemas.RescoreResponse)
+    async def rescore(asked: schemas.RescoreRequest) -> Response:
+        """Each of a recogniser's scores + weight x log-probability + length bonus x tokens."""
+        name, model = live.current
+        work = partial(model.rescore, **dict(asked))
+        totals = await scoring.run(work, is_quick=_is_quick(model, asked.hypotheses))
+        return json_response({"model": name, "totals": list(map(finite, totals.tolist()))})
 
     @post("/v1/generate", response_model=schemas.GenerateResponse)
     async def generate(asked: schemas.GenerateRequest, request: Request) -> Response:
@@ -123,6 +145,12 @@ def _add_tasks(app: FastAPI, live: LiveModel) -> None:
             for index, text in pieces:
                 texts[index] += text
         return json_response({"model": name, "texts": texts})
+
+
+def _is_quick(model: LanguageModel, texts: list[str]) -> bool:
+    """Whether the model is done with these texts sooner than a thread would wake."""
+    is_short = sum(map(len, texts)) + len(texts) < _QUICK_CHARACTERS
+    return is_short and model.is_lookup and model.codec.tokenizer.name in BUILT_IN
 
 
 def _suggestions(model: LanguageModel, asked: schemas.SuggestRequest) -> dict[str, Any]:

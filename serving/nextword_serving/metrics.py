@@ -1,7 +1,7 @@
 """What a server tells Prometheus."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, InfoMetricFamily, Metric
@@ -10,7 +10,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nextword_serving.live_model import LiveModel
 
-_PATHS = frozenset(["/v1/score", "/v1/suggest", "/v1/generate", "/health", "/metrics"])
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 
 
@@ -37,8 +36,8 @@ def new_registry(live: LiveModel) -> CollectorRegistry:
 class Measured:
     """Counts and times requests. Unknown paths share a label, so callers cannot add series."""
 
-    def __init__(self, app: ASGIApp, registry: CollectorRegistry) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, registry: CollectorRegistry, paths: Set[str]) -> None:
+        self._app, self._paths = app, paths
         self._requests = Counter(
             "nextword_requests", "Requests answered.", ["path", "status"], registry=registry
         )
@@ -62,6 +61,6 @@ class Measured:
             await self._app(scope, receive, watched)
         finally:
             if scope["type"] == "http":
-                path = scope["path"] if scope["path"] in _PATHS else "other"
+                path = scope["path"] if scope["path"] in self._paths else "other"
                 self._requests.labels(path, status).inc()
                 self._seconds.labels(path).observe(time.perf_counter() - started)

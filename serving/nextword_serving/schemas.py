@@ -17,6 +17,7 @@ MAX_SAMPLES = 64
 MAX_NEW_TOKENS = 2048
 
 Text = Annotated[str, Field(max_length=MAX_CHARACTERS)]
+Texts = Annotated[list[Text], Field(max_length=MAX_BATCH)]
 _SAMPLING, _SUGGESTING = Sampling(), SuggestSettings()
 
 
@@ -29,7 +30,7 @@ class _Response(BaseModel):
 
 
 class ScoreRequest(_Request):
-    texts: list[Text] = Field(max_length=MAX_BATCH, description="Each is one sentence.")
+    texts: Texts = Field(description="Each is one sentence.")
     context: Text = Field("", description="What comes before each text.")
     eos: bool = Field(True, description="Also score the end of the sentence.")
     per_token: bool = Field(False, description="Add each token's figures.")
@@ -52,6 +53,32 @@ class ScoreResult(BaseModel):
 
 class ScoreResponse(_Response):
     results: list[ScoreResult]
+
+
+class RankRequest(_Request):
+    context: Text = Field("", description="The sentence so far.")
+    candidates: Texts = Field(description="Each is a way to go on.")
+    eos: bool = Field(False, description="Each candidate ends the sentence.")
+
+
+class Candidate(BaseModel):
+    text: str
+    logprob: float | None = Field(description="An unknown word also pays for its spelling.")
+
+
+class RankResponse(_Response):
+    results: list[Candidate] = Field(description="Best first.")
+
+
+class RescoreRequest(_Request):
+    hypotheses: Texts = Field(description="Each is one sentence.")
+    scores: list[float] = Field(max_length=MAX_BATCH, description="The recogniser's, one each.")
+    weight: float = Field(1.0, ge=0, description="Of the model's log-probability.")
+    length_bonus: float = Field(0.0, description="For each token.")
+
+
+class RescoreResponse(_Response):
+    totals: list[float | None] = Field(description="In the order given; higher is better.")
 
 
 class SuggestRequest(_Request):

@@ -49,6 +49,8 @@ def test_every_task_answers_as_python_does_in_the_documented_shape(zoo, family):
         scored = client.post("score", {"texts": texts, "context": CONTEXT, "per_token": True})
         suggested = client.post("suggest", {"context": CONTEXT, "prefix": "b", "k": 3, "words": 2})
         generated = client.post("generate", {"prompt": "the", "seed": 1, "n": 3, "top_k": 9})
+        ranked = client.post("rank", {"context": CONTEXT, "candidates": texts})
+        rescored = client.post("rescore", {"hypotheses": texts, "scores": [1, 2, 3], "weight": 0.5})
 
     results = schemas.ScoreResponse(**scored.json()).results
     assert [r.logprob for r in results] == pytest.approx(model.score(texts, CONTEXT), abs=1e-4)
@@ -60,6 +62,11 @@ def test_every_task_answers_as_python_does_in_the_documented_shape(zoo, family):
     assert schemas.GenerateResponse(**generated.json()).texts == model.generate_many(
         3, "the", seed=1, top_k=9
     )
+    assert [(r.text, r.logprob) for r in schemas.RankResponse(**ranked.json()).results] == [
+        (text, pytest.approx(logprob, abs=1e-4)) for text, logprob in model.rank(CONTEXT, texts)
+    ]
+    totals = schemas.RescoreResponse(**rescored.json()).totals
+    assert totals == pytest.approx(model.rescore(texts, [1, 2, 3], 0.5), abs=1e-4)
 
 
 def test_a_streamed_generation_adds_up_to_the_same_texts(client, zoo):
@@ -107,6 +114,8 @@ def test_a_generation_delays_nobody_and_stops_when_its_caller_hangs_up(client, m
         ("score", {"texts": ["a" * (schemas.MAX_CHARACTERS + 1)]}, "texts.0"),
         ("score", {"texts": ["\ud800"]}, "texts.0"),
         ("score", {"text": "a"}, "texts"),
+        ("rank", {"candidates": ["a"] * (schemas.MAX_BATCH + 1)}, "candidates"),
+        ("rescore", {"hypotheses": ["a"], "scores": []}, "scores"),
         ("suggest", {"k": schemas.MAX_K + 1}, "k"),
         ("suggest", {"k": schemas.MAX_PHRASES + 1, "words": 2}, "k"),
         ("suggest", {"contxt": "a"}, "contxt"),

@@ -7,6 +7,7 @@ const $ = (id) => document.getElementById(id);
 const box = $("text");
 
 let apiKey = "";
+let asked = null; // the text of the latest request for suggestions
 let offer = null; // { typed, prefix, suggestions }
 let chosen = 0;
 let generation = null; // the AbortController of a generation under way
@@ -54,7 +55,7 @@ function coalesced(task) {
 const typedText = () => box.value.slice(0, box.selectionStart);
 
 const suggest = coalesced(async () => {
-  const typed = typedText();
+  const typed = (asked = typedText());
   const answer = await (await post("v1/suggest", { typed, k: SUGGESTIONS })).json();
   [offer, chosen] = [{ typed, ...answer }, 0];
   showSuggestions();
@@ -157,7 +158,7 @@ box.addEventListener("input", () => {
 });
 
 document.addEventListener("selectionchange", () => {
-  if (offer && offer.typed !== typedText() && !generation) suggest();
+  if (offer && asked !== typedText() && !generation) suggest();
 });
 
 box.addEventListener("keydown", (event) => {
