@@ -5,7 +5,9 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
+from pyarrow import compute
 
 from nextword.model import LanguageModel
 from nextword.scoring import span_counts, span_sums
@@ -27,7 +29,10 @@ class DocumentScores(NamedTuple):
 
 def score_documents(model: LanguageModel, documents: Sequence[Sequence[str]]) -> DocumentScores:
     """Each document is its sentences, and each sentence starts afresh."""
-    ids, offsets, text_bytes, spelling_nats = model.codec.encode(list(chain(*documents)))
+    lines = list(chain(*documents))
+    ids, offsets, text_bytes, spelling_nats = model.codec.encode(lines)
+    if odd := [row for row, line in enumerate(lines) if not line.isprintable()]:
+        text_bytes[odd] = np.minimum(text_bytes[odd], _visible_bytes([lines[row] for row in odd]))
     first_lines = np.cumsum([0, *map(len, documents)])
     bounds = offsets[first_lines]
     loss_nats, tokens = -span_sums(model.score_tokens(ids, offsets), bounds), np.diff(bounds)
@@ -40,6 +45,16 @@ def score_documents(model: LanguageModel, documents: Sequence[Sequence[str]]) ->
             tokens,
             (unknowns / tokens).astype(np.float32),
         )
+
+
+def _visible_bytes(lines: list[str]) -> NDArray[np.int64]:
+    """With a newline, and one byte for each run of what tokenizers drop or read as a space.
+
+    Such characters cost a model nothing, so binary junk would otherwise be the best text of all.
+    """
+    text = pa.array(lines, pa.large_string())
+    spaced = compute.replace_substring_regex(text, r"[\p{Cc}\p{Cf}\p{Z}]+", " ")
+    return compute.binary_length(compute.utf8_trim(spaced, " ")).to_numpy() + 1
 
 
 # Floats that are not negative sort as their bits do. So a tally of the upper 16 bits finds the bin

@@ -106,7 +106,8 @@ def test_saved_cutoffs_apply_the_same_band_to_other_text(zoo):
 @pytest.mark.parametrize("vocab_size", [None, 6])
 def test_gibberish_and_foreign_text_rank_worst_also_under_a_small_vocabulary(zoo, vocab_size):
     bad = ["xqz vvkj pqwz rrtb jjjk", "Die Schüler öffneten ihre Bücher.", "学生们打开了课本。"]
-    source = json_lines([*bad, *sentences(7, seed=9)])
+    bad += ["\x01\x02\x1b" * 50 + "k", "xq" + "\u00ad" * 99, "zq" + "\u3000" * 99 + "k"]
+    source = json_lines([*bad, *sentences(14, seed=9)])
 
     stored = run(zoo("ngram", vocab_size=vocab_size), source, percentiles=(70, 100))
 
