@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -70,6 +71,8 @@ def _parse(words: list[str]) -> argparse.Namespace:
 def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # collecting the libraries' objects on the way out takes 0.3 s
     gc.set_threshold(20_000)  # and on the way in, at the default of 700, 0.1 s
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a locale's encoding may lack a model's words
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         args = _parse(list(sys.argv[1:] if argv is None else argv))
         status = args.run(args) or 0

@@ -1,6 +1,5 @@
 """The commands eval, score, suggest and generate."""
 
-import json
 import select
 import subprocess
 import sys
@@ -78,16 +77,16 @@ def test_score_writes_a_zero_probability_as_valid_json(cli, zoo):
     assert result["per_token"][0].items() >= {"surprisal_bits": None, "unknown": True}.items()
 
 
-def test_score_answers_each_line_of_a_pipe_before_the_next_arrives(zoo):
-    command = [sys.executable, "-m", "nextword_cli", "score", zoo.path("ngram"), "--json"]
+def test_score_answers_each_line_of_a_pipe_at_once_and_in_utf8(zoo, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    command = [sys.executable, "-m", "nextword_cli", "score", zoo.path("ngram")]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen(command, **pipes) as process:
-        for line in ("the", CONTEXT):
+        for line in ("课本", CONTEXT):
             process.stdin.write(f"{line}\n".encode())
             assert select.select([process.stdout], [], [], 60)[0]
-            assert json.loads(process.stdout.readline())["logprob"] == pytest.approx(
-                zoo("ngram").score(line)
-            )
+            logprob, _, text = process.stdout.readline().decode().rstrip().split("\t")
+            assert (float(logprob), text) == (pytest.approx(zoo("ngram").score(line), 1e-4), line)
 
 
 def test_score_ranks_continuations(cli, zoo):
