@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numba import int64, uint64
 from numpy.typing import NDArray
 
 from nextword.errors import UserError
@@ -89,8 +90,8 @@ def file_source(file: CountFile, scratch: Folder) -> Source:
     with Progress("read counts", None, "n-grams") as progress:
         for ids, lengths, totals in _rows(file, table):
             _weigh(ids, lengths, totals, balance)
-            arrays = {"ids": ids, "lengths": lengths, "counts": totals}
-            scratch.write_arrays(str(len(sizes)), arrays)
+            name = str(len(sizes))
+            scratch.write_arrays(name, {"ids": ids, "lengths": lengths, "counts": totals})
             sizes.append(len(totals))
             progress.advance(len(totals))
             # The words' counts are those that the lowest order gives.
@@ -175,7 +176,7 @@ def _number(text: Bytes, start: int, end: int) -> int:
     """Negative if the span is not a count."""
     number = 0 if end - start <= _MOST_DIGITS else -1
     for at in range(start, min(end, start + _MOST_DIGITS)):
-        digit = np.int64(text[at]) - 48
+        digit = int64(text[at]) - 48
         number = number * 10 + digit if 0 <= digit <= 9 and number >= 0 else -1
     return number
 
@@ -221,10 +222,10 @@ def _first_misplaced_marker(ids: Ids, lengths: Lengths) -> int:
 
 @helper
 def _digest(ids: Ids, start: int, end: int) -> np.uint64:
-    state = np.uint64(1)
+    state = uint64(1)
     for at in range(start, end):
-        state = mix(mix(state, np.uint64(ids[at])), np.uint64(at - start))
-    return state | np.uint64(1)
+        state = mix(mix(state, uint64(ids[at])), uint64(at - start))
+    return state | uint64(1)
 
 
 @kernel
@@ -233,7 +234,7 @@ def _weigh(ids: Ids, lengths: Lengths, totals: Counts, balance: NDArray[np.uint6
     it to the left (row 0) and to the right (row 1). In whole sentences both come to 0."""
     start = 0
     for row in range(len(lengths)):
-        order, total = np.int64(lengths[row]), np.uint64(totals[row])
+        order, total = int64(lengths[row]), uint64(totals[row])
         end = start + order
         own = total * _digest(ids, start, end)
         if ids[start] != _BOS_ID:

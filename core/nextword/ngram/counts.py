@@ -55,7 +55,7 @@ class Sums:
 
     successors: Index
     counts: Counts
-    extensions: Counts  # distinct words seen before each n-gram
+    extensions: NDArray[Any]  # distinct words seen before each n-gram
 
 
 class CountTables:

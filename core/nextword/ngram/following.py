@@ -1,7 +1,7 @@
 """What may follow one history: the score of every word, or only of the best few."""
 
 import numpy as np
-from numba import njit
+from numba import int64, njit, uint64
 from numpy.typing import NDArray
 
 from nextword.ngram import walk
@@ -20,13 +20,13 @@ def _lists(tree: int, history: Index) -> tuple[Lists, NDArray[np.float64], bool]
     that last weight is a floor, to which no unigram score is added."""
     length = min(len(history), field(tree, walk.ORDER) - 1)
     path, depth = np.empty((length, 2), np.int64), 0
-    level, node = walk.newest(tree, np.int64(history[-1])) if length else (0, -1)
+    level, node = walk.newest(tree, int64(history[-1])) if length else (0, -1)
     while node >= 0:
         path[depth, 0], path[depth, 1] = level, node
         depth += 1
         if depth == length:
             break
-        level, node = walk.child(tree, level, node, np.int64(history[-1 - depth]))
+        level, node = walk.child(tree, level, node, int64(history[-1 - depth]))
     lists, weights = np.empty((depth, 3), np.int64), np.empty(depth + 1)
     weights[0] = (length - depth) * walk.step_backoff(tree)
     for at in range(depth):
@@ -54,7 +54,7 @@ def fill_logprobs(tree: int, history: Index, unigrams: Values, logprobs: Values)
 # A word's rank is one integer that sorts as (score, -id) does. A heap holds the k best so far.
 @helper
 def _rank(score: float, word: int) -> int:
-    bits = np.int64(np.float32(np.float32(score) + np.float32(0)).view(np.int32))  # -0 is 0
+    bits = int64(np.float32(np.float32(score) + np.float32(0)).view(np.int32))  # -0 is 0
     return (bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | 0xFFFFFFFF - word
 
 
@@ -81,7 +81,7 @@ def _offer(heap: NDArray[np.int64], rank: int, word: int, lists: Lists, deeper: 
 
 @helper
 def _is_set(bits: NDArray[np.uint8], word: int) -> bool:
-    return word >> 3 < len(bits) and (bits[np.uint64(word >> 3)] >> (word & 7)) & 1 != 0
+    return word >> 3 < len(bits) and (bits[uint64(word >> 3)] >> (word & 7)) & 1 != 0
 
 
 @njit(nogil=True, cache=True)
@@ -112,7 +112,7 @@ def best_words(
         level, address, size, weight = lists[at, 0], lists[at, 1], lists[at, 2], weights[at]
         if not is_all and len(among) * _SCANS_PER_SEARCH < size:
             for candidate in among:
-                word = np.int64(candidate)
+                word = int64(candidate)
                 row = walk.search(address, size, ROW_BYTES, word)
                 if row and _is_set(allowed, word):
                     rank = _rank(weight + walk.row_logprob(row), word)

@@ -3,7 +3,7 @@ take each step together: every one asks for its next row, and reads it after the
 """
 
 import numpy as np
-from numba import njit, uint64
+from numba import int64, njit, uint64
 from numpy.typing import NDArray
 
 from nextword.ngram import walk
@@ -118,7 +118,7 @@ def _descend(tree: int, lanes: Scratch, count: int) -> None:
             lanes[_DEPTH, lane] += is_found
             lanes[_LIVE, found] = lane
             found += uint64(is_found)
-        live = np.int64(found)
+        live = int64(found)
 
 
 @helper
@@ -136,7 +136,7 @@ def _ascend(tree: int, lanes: Scratch, count: int, logprobs: Values, orders: Ord
             for depth in range(lanes[_DEPTH, first] + 1, field(tree, ORDER)):
                 totals[first] += each_step * (lanes[_PATH + 3 * depth, first] != NO_WORD)
     while live:
-        asking, live = np.int64(live), uint64(0)
+        asking, live = int64(live), uint64(0)
         for at in range(asking):
             lane = uint64(lanes[_LIVE, at])
             level, node = _deepest(lanes, lane)
@@ -194,7 +194,7 @@ def score_spans(
             lanes[_PATH, lane] = ids[start + lane]
             for depth in range(1, order):
                 if is_first:
-                    word = np.int64(history[-depth]) if depth <= len(history) else NO_WORD
+                    word = int64(history[-depth]) if depth <= len(history) else NO_WORD
                 elif lanes[_PATH, before] == eos:
                     word = bos if depth == 1 else NO_WORD
                 else:

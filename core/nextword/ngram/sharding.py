@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numba import int64, uint64
 from numpy.typing import DTypeLike, NDArray
 from pyarrow import fs
 
@@ -130,8 +131,8 @@ def _find_owners(
     bounds: Bounds, reach: NDArray[np.uint16], contexts: Records, owners: NDArray[np.uint16]
 ) -> None:
     for column in range(len(owners)):
-        word = min(np.uint64(contexts[0, column] + 1), np.uint64(len(reach) - 1))
-        low, high = np.int64(reach[word, 0]), np.int64(reach[word, 1])
+        word = min(uint64(contexts[0, column] + 1), uint64(len(reach) - 1))
+        low, high = int64(reach[word, 0]), int64(reach[word, 1])
         while low < high:  # among the bounds that split the newest word
             middle, ahead = (low + high) >> 1, 0
             for place in range(1, bounds.shape[1]):
@@ -151,7 +152,7 @@ def _sort_by_owner(owners: NDArray[np.uint16], starts: Rows, cursors: Rows, colu
         starts[shard + 1] = starts[shard] + cursors[shard]
         cursors[shard] = starts[shard]
     for column in range(len(owners)):
-        columns[np.uint64(cursors[owners[column]])] = column
+        columns[uint64(cursors[owners[column]])] = column
         cursors[owners[column]] += 1
 
 
@@ -176,13 +177,13 @@ def _narrow(blocks: Records, values: Halves, header: Rows, pieces: Halves) -> No
         piece = pieces[end:]
         for at in range(len(own)):
             piece[at] = own[at]
-        small, large, used = piece[len(own) :], piece[len(own) + len(words) :], np.uint64(0)
+        small, large, used = piece[len(own) :], piece[len(own) + len(words) :], uint64(0)
         for at in range(len(words)):
-            word = np.int64(words[at]) + 1
+            word = int64(words[at]) + 1
             small[at] = min(word, _ESCAPE)
-            large[used], large[used + np.uint64(1)] = word, word >> 16
-            used += np.uint64(2 * (word >= _ESCAPE))
-        end += len(own) + len(words) + np.int64(used)
+            large[used], large[used + uint64(1)] = word, word >> 16
+            used += uint64(2 * (word >= _ESCAPE))
+        end += len(own) + len(words) + int64(used)
         header[shard + 1, 1] = 2 * end
 
 
@@ -190,9 +191,9 @@ def _narrow(blocks: Records, values: Halves, header: Rows, pieces: Halves) -> No
 def _widen(piece: Halves, words: Records) -> None:
     for at in range(len(words)):
         words[at] = piece[at] - 1
-    at = np.uint64(0)
+    at = uint64(0)
     for large in range(len(words), len(piece) - 1, 2):
-        while at + np.uint64(1) < len(words) and piece[at] != _ESCAPE:
-            at += np.uint64(1)
-        words[at] = (np.int64(piece[large + 1]) << 16 | piece[large]) - 1
-        at += np.uint64(at + np.uint64(1) < len(words))
+        while at + uint64(1) < len(words) and piece[at] != _ESCAPE:
+            at += uint64(1)
+        words[at] = (int64(piece[large + 1]) << 16 | piece[large]) - 1
+        at += uint64(at + uint64(1) < len(words))

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
-from numba import njit, uint64
+from numba import int64, njit, uint64
 from numpy.typing import NDArray
 
 from nextword.ngram.layout import NO_WORD, Index, Level, Values
@@ -170,7 +170,7 @@ def _pack(
         cuts[(node >> node_bits) + uint64(1)] = count
     for block in range(1, len(cuts)):
         cuts[block] = max(cuts[block], cuts[block - 1])
-    return np.int64(count)
+    return int64(count)
 
 
 @kernel
@@ -205,14 +205,14 @@ def _scan(
         then[0, at], then[1, at], then[2, at] = now[0, place], nodes - one, ngrams - one
         last_word, last_parent, last_suffix = word, parent, suffix
     first_successor[nodes], first_record[ngrams] = ngrams, len(keys)
-    for node in range(np.int64(nodes)):
+    for node in range(int64(nodes)):
         first_node[parents[node] + 1] = node + 1
     for parent_end in range(1, len(first_node)):
         first_node[parent_end] = max(first_node[parent_end], first_node[parent_end - 1])
     if len(shorter):
-        for row in range(np.int64(ngrams)):
+        for row in range(int64(ngrams)):
             successors[row] = shorter[suffixes[row]]
-    return np.int64(nodes), np.int64(ngrams)
+    return int64(nodes), int64(ngrams)
 
 
 @njit(nogil=True, cache=True)
