@@ -93,6 +93,8 @@ def _report(location: str, stored: Stored) -> str:
         return dataset_report(Dataset(stored))
     if kind in ("counts", "ngram"):
         return (counts_report if kind == "counts" else model_report)(location, info)
+    if kind == "ngram-quantized":
+        return model_report(f"{location} (quantised)", info)
     rows = {"Path": location, "Kind": kind}
     if kind in ("neural", "mixture"):
         codec = Codec.load(stored.data)

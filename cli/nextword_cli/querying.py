@@ -18,11 +18,12 @@ def add_model(parser: argparse.ArgumentParser, nargs: str | None = None) -> None
 
 def read_model(location: str, args: argparse.Namespace) -> "LanguageModel":
     from nextword.loading import load
-    from nextword.ngram.arpa import is_arpa
+    from nextword.ngram.arpa import is_arpa_source
 
     # Among several models, --tokenizer is for those that are ARPA files.
-    is_for_others = isinstance(args.model, list) and any(map(is_arpa, args.model))
-    return load(location, None if is_for_others and not is_arpa(location) else args.tokenizer)
+    is_for_others = isinstance(args.model, list) and any(map(is_arpa_source, args.model))
+    is_spared = is_for_others and not is_arpa_source(location)
+    return load(location, None if is_spared else args.tokenizer)
 
 
 def print_lines(lines: Iterable[str]) -> None:

@@ -5,7 +5,7 @@ from importlib import import_module
 
 from nextword.errors import UserError
 from nextword.model import LanguageModel
-from nextword.ngram.arpa import is_arpa
+from nextword.ngram.arpa import is_arpa_source
 from nextword.storage.folder import PathLike
 from nextword.storage.manifest import open_stored
 
@@ -24,7 +24,7 @@ def load(model: PathLike, tokenizer: str | None = None) -> LanguageModel:
     `tokenizer` is for an ARPA file, which cannot hold its own.
     """
     location = os.fspath(model)
-    if is_arpa(location):
+    if is_arpa_source(location):
         return import_module("nextword.ngram.toolkit").load_arpa(location, tokenizer)
     if tokenizer:
         raise UserError(f"{location} holds its own tokenizer; --tokenizer is for ARPA files.")

@@ -1,5 +1,6 @@
 """The commands that write a model from finished models: convert, mix and prune."""
 
+import gzip
 from pathlib import Path
 
 import pytest
@@ -47,7 +48,7 @@ def test_every_form_of_a_model_evaluates_alike(cli):
     for result in others:
         assert result["perplexity"] == pytest.approx(first["perplexity"], rel=2e-3)
     for folder in forms[2:]:
-        cli("info", folder, "--verify")
+        assert "20 with the markers" in cli("info", folder, "--verify").out
 
 
 def test_an_arpa_file_takes_the_tokenizer_that_is_named(cli):
@@ -56,6 +57,21 @@ def test_an_arpa_file_takes_the_tokenizer_that_is_named(cli):
     cli("convert", "m.arpa", "model", "--tokenizer", "char")
 
     assert nextword.load("model").score("ab") == nextword.load("m.arpa").score("a b")
+
+
+def test_an_arpa_file_of_any_name_is_a_model(cli):
+    Path("m.arpa").write_text(TINY)
+    Path("lm.txt").write_text(TINY)
+    Path("srilm.o3g.kn.gz").write_bytes(gzip.compress(TINY.encode()))
+    Path("kenlm.bin").write_bytes(b"mmap lm\0")
+
+    cli("convert", "lm.txt", "folder", "--tokenizer", "char")
+    forms = ["m.arpa", "srilm.o3g.kn.gz", "folder"]
+    text = write_lines("text.txt", ["ab"])
+    results = cli("eval", *forms, "--text", text, "--tokenizer", "char", "--json").json
+
+    assert len({(result["tokens"], result["perplexity"]) for result in results}) == 1
+    assert "KenLM's binary form" in cli("score", "kenlm.bin", text, status=2).err
 
 
 def test_mix_and_convert_hand_other_families_on(cli, tmp_path):
@@ -81,6 +97,9 @@ def test_convert_writes_counts_by_the_ending(cli):
     cli("convert", "counts", "counts.txt")
 
     assert "a b\t2" in Path("counts.txt").read_text().splitlines()
+    for out in ("counts.csv", "counts.arpa", "folder"):
+        assert "end OUT in .txt or .parquet" in cli("convert", "counts", out, status=2).err
+    assert "`nextword count`" in cli("convert", "counts.txt", "counts.parquet", status=2).err
 
 
 @pytest.mark.parametrize(
@@ -97,6 +116,8 @@ def test_convert_writes_counts_by_the_ending(cli):
         ("prune m.arpa --out out --threshold 8", "from 0 to 1"),
         ("prune m.arpa --out out --max-ngrams 2", "below the model's 5 unigrams"),
         ("prune m.arpa --out notes --order 2", "holds other files"),
+        ("prune m.arpa --out lm.gz --order 2", "cannot write"),
+        ("mix m.arpa m.arpa --out lm.bin --weights .5,.5 --exact", "cannot write"),
         ("mix m.arpa --out out --weights 1", "two models or more"),
         ("mix m.arpa m.arpa --out out --weights 0.5", "one weight for each"),
         ("mix m.arpa m.arpa --out out --weights 3,1", "add up to 1"),

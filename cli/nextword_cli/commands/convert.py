@@ -2,7 +2,7 @@ import argparse
 import re
 
 from nextword.errors import UserError
-from nextword.ngram.arpa import is_arpa
+from nextword.ngram.arpa import is_arpa_source
 from nextword.progress import note
 from nextword_cli.finishing import add_common, report
 from nextword_cli.options import add_settings, given_settings, read_settings
@@ -31,6 +31,7 @@ def run(args: argparse.Namespace) -> None:
     from nextword.executor import ThreadExecutor
     from nextword.ngram.toolkit import Written, convert
     from nextword.storage.folder import Folder
+    from nextword.storage.manifest import held_kind
 
     executor = ThreadExecutor(args.workers)
     if args.out.lower().endswith(".onnx"):
@@ -39,6 +40,11 @@ def run(args: argparse.Namespace) -> None:
         raise UserError("--form, --sos-id and --eos-id apply to ONNX; end OUT in .onnx.")
     elif _COUNT_FILE.search(args.out):
         _write_counts(args)
+    elif not is_arpa_source(args.source) and held_kind(Folder.at(args.source)) == "counts":
+        raise UserError(
+            f"{args.source} holds counts; end OUT in .txt or .parquet, or estimate a model from "
+            "them with `nextword ngram`."
+        )
     else:
         options = {"quantize": args.quantize, "tokenizer": args.tokenizer}
         return report(args, convert(args.source, args.out, **options, executor=executor))
@@ -57,8 +63,11 @@ def _write_onnx(args: argparse.Namespace) -> None:
 def _write_counts(args: argparse.Namespace) -> None:
     from nextword.ngram.count_export import write_counts
 
-    if is_arpa(args.source):
-        raise UserError(f"{args.source} holds no counts to write; give count tables.")
+    if is_arpa_source(args.source):
+        raise UserError(
+            f"{args.source} is a file, with no counts in tables; give a folder that `nextword "
+            "count` made from a dataset or a count file. For ARPA, end OUT in .arpa."
+        )
     if args.quantize or args.tokenizer:
         raise UserError("--quantize and --tokenizer apply to models; leave them out for counts.")
     write_counts(args.source, args.out)

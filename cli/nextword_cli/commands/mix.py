@@ -2,7 +2,7 @@ import argparse
 from typing import get_args
 
 from nextword.errors import UserError
-from nextword.ngram.arpa import is_arpa
+from nextword.ngram.arpa import is_arpa, refuse_foreign_ending
 from nextword.progress import note
 from nextword.query_settings import Context
 from nextword_cli.finishing import OUT_HELP, add_common, report
@@ -45,6 +45,7 @@ def run(args: argparse.Namespace) -> None:
 
     if args.exact and is_arpa(args.out):
         raise UserError("An exact mixture has no ARPA form; give --out a folder, or drop --exact.")
+    refuse_foreign_ending(args.out)
     toolkit.check_mixing(len(args.models), args.weights, args.tune)
     executor = ThreadExecutor(args.workers)
     models = [toolkit.open_source(name, None, executor) for name in args.models]

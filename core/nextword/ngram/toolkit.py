@@ -4,8 +4,6 @@ A source is a loaded model or anything that `nextword.load` takes. `out` is a mo
 ARPA file if it ends in `.arpa` or `.lm`, with or without `.gz`, `.bz2`, `.xz` or `.zst`.
 """
 
-import os
-import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -19,7 +17,7 @@ from nextword.mixture import tuned_weights
 from nextword.mixture_weights import checked_weights
 from nextword.model import LanguageModel
 from nextword.ngram import layout, quantized
-from nextword.ngram.arpa import is_arpa
+from nextword.ngram.arpa import is_arpa, is_arpa_source, refuse_foreign_ending
 from nextword.ngram.arpa.reading import read_arpa
 from nextword.ngram.arpa.writing import require_arpa_form, write_arpa
 from nextword.ngram.mixing import mix_models
@@ -33,8 +31,6 @@ from nextword.storage.manifest import Stored
 from nextword.storage.output import Output, check_claimable
 from nextword.storage.temporary import temporary
 from nextword.text.files import find_files
-
-_FOREIGN_ENDING = re.compile(r"\.(bin|binary|klm|trie|fst|gz|bz2|xz|zst|zip|pt|json|csv)$")
 
 Source = LanguageModel | PathLike
 Build = Callable[[Folder], Stored]
@@ -68,11 +64,7 @@ def convert(
     `tokenizer` is for an ARPA source.
     """
     executor = executor or ThreadExecutor()
-    if not is_arpa(out) and (ending := _FOREIGN_ENDING.search(os.fspath(out))):
-        raise UserError(
-            f"nextword cannot write a model as a {ending[0]} file; give a folder, or FILE.arpa, "
-            "which KenLM's build_binary and other tools read."
-        )
+    refuse_foreign_ending(out)
     if quantize and is_arpa(out):
         raise UserError(f"A quantised model is a folder, and {out} names an ARPA file; rename it.")
     if quantize:
@@ -81,7 +73,7 @@ def convert(
         return _deliver(out, lambda folder: quantize_model(model, folder, executor), executor)
     if is_arpa(out):
         return _export(_tree(source, "written as ARPA", tokenizer, executor), out, executor)
-    if not isinstance(source, LanguageModel) and is_arpa(path := source):
+    if not isinstance(source, LanguageModel) and is_arpa_source(path := source):
         return _deliver(
             out, lambda to: read_arpa(path, to, tokenizer=tokenizer, executor=executor), executor
         )
@@ -146,7 +138,9 @@ def is_backoff_table(model: LanguageModel) -> bool:
 def open_source(source: Source, tokenizer: str | None, executor: Executor) -> LanguageModel:
     if isinstance(source, LanguageModel):
         return source
-    return load_arpa(source, tokenizer, executor) if is_arpa(source) else load(source, tokenizer)
+    if is_arpa_source(source):
+        return load_arpa(source, tokenizer, executor)
+    return load(source, tokenizer)
 
 
 def _tree(source: Source, purpose: str, tokenizer: str | None, executor: Executor) -> NgramModel:
@@ -165,6 +159,7 @@ def _tree(source: Source, purpose: str, tokenizer: str | None, executor: Executo
 
 
 def _check_destination(out: PathLike) -> None:
+    refuse_foreign_ending(out)
     if not is_arpa(out):
         check_claimable(Folder.at(out), layout.KIND)
 

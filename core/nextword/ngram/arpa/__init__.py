@@ -4,10 +4,13 @@ import math
 import os
 import re
 
+from nextword.errors import UserError
+
 NATS_PER_LOG10 = math.log(10)
 LOG10_ZERO = -99.0  # what the format writes for a probability of 0
 
 _ENDING = re.compile(r"(\.arpa|\.lm)(?:\.gz|\.bz2|\.xz|\.zst)?$", re.IGNORECASE)
+_FOREIGN_ENDING = re.compile(r"\.(bin|binary|klm|trie|fst|gz|bz2|xz|zst|zip|pt|json|csv)$")
 
 
 def is_arpa(location: str | os.PathLike[str]) -> bool:
@@ -15,6 +18,20 @@ def is_arpa(location: str | os.PathLike[str]) -> bool:
     path = os.fspath(location)
     is_other = path.startswith("models:") or os.path.isfile(os.path.join(path, "manifest.json"))
     return bool(_ENDING.search(path)) and not is_other
+
+
+def is_arpa_source(location: str | os.PathLike[str]) -> bool:
+    """Whether to read a model as ARPA: any other is a folder, so a file is, whatever its name."""
+    return is_arpa(location) or os.path.isfile(location)
+
+
+def refuse_foreign_ending(out: str | os.PathLike[str]) -> None:
+    """Whoever asks for `lm.gz` or `lm.bin` expects such a file, and not a folder of that name."""
+    if not is_arpa(out) and (ending := _FOREIGN_ENDING.search(os.fspath(out))):
+        raise UserError(
+            f"nextword cannot write a model as a {ending[0]} file; give a folder, or FILE.arpa or "
+            "FILE.arpa.gz, which KenLM's build_binary and other tools read."
+        )
 
 
 def tokenizer_path(path: str) -> str:
