@@ -7,6 +7,7 @@ import torch
 
 from neural_support import chain_dataset, chain_text, random_ids, random_network, train_small
 from nextword.neural.gradient_flow import gradient_norms, spectral_radii, useful_reach
+from nextword_training.diagnose import chart
 
 
 @pytest.mark.parametrize("radius", [0.5, 0.9, 1.2])
@@ -36,6 +37,11 @@ def test_an_lstms_norm_matches_finite_differences_of_the_state_it_carries():
     changed += [(emit * (memory + step).tanh(), memory + step) for step in steps]
     expected = np.linalg.norm([(loss(state) - loss((hidden, memory))) / 1e-6 for state in changed])
     assert gradient_norms(network, ids, 3)[2] == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_chart_of_odd_names_and_of_no_gradient_is_drawn_in_silence():
+    assert chart({"模型 $": np.zeros(3)}).startswith(b"\x89PNG")
 
 
 def test_the_command_compares_models_on_one_chart(cli, tmp_path):

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from functools import wraps
 from pathlib import Path
 
 import psutil
@@ -17,8 +18,14 @@ from torch.testing import assert_close
 from neural_support import chain_dataset, changes, run_of, train_small, weights_of
 from nextword import UserError
 from nextword.storage.manifest import open_stored
+from nextword.storage.output import Output
+from nextword_training.job import Job
+from nextword_training.loop import TrainingLoop
 from nextword_training.ranks import RENDEZVOUS
 from nextword_training.step import Step
+from nextword_training.validation import Validation
+
+pytestmark = pytest.mark.usefixtures("without_charts")
 
 NOISY = {"dropout": 0.3, "weight_dropout": 0.2, "average_from": 0.3, "validate_every": 7}
 ON_GPU = torch.cuda.is_available()
@@ -26,11 +33,14 @@ ON_GPU = torch.cuda.is_available()
 EXACT = {"atol": 2e-3, "rtol": 0} if ON_GPU else {"atol": 0, "rtol": 0}
 SCRIPT = """
 import sys
+from pathlib import Path
 from nextword_training.settings import TrainSettings
 from nextword_training.train import train
 data, out, steps, devices, *changes = sys.argv[1:]
 limits = {"max_steps": int(steps), "devices": int(devices), "checkpoint_seconds": 0.05}
 train(data, out, TrainSettings(set=tuple(changes), **limits))
+threads = [name.read_text() for name in Path("/proc/self/task").glob("*/comm")]
+assert "gloo" not in str(threads), "a thread of the process group may abort the exit"
 """
 
 
@@ -81,15 +91,18 @@ def await_new_checkpoint(process, out):
         time.sleep(0.005)
 
 
-def interrupt_at(monkeypatch, calls, number=signal.SIGTERM):
-    original, made = Step.__call__, []
+def interrupt_at(monkeypatch, calls, number=signal.SIGTERM, method=(Step, "__call__")):
+    original, made = getattr(*method), []
 
-    def call(self, *arguments):
-        made.append(original(self, *arguments))
+    @wraps(original)
+    def call(*arguments):
+        made.append(None)
         if len(made) == calls:
-            os.kill(os.getpid(), number)
+            assert signal.getsignal(number) != signal.SIG_DFL, "the signal would kill us"
+            signal.raise_signal(number)
+        return original(*arguments)
 
-    monkeypatch.setattr(Step, "__call__", call)
+    monkeypatch.setattr(*method, call)
     return made
 
 
@@ -99,6 +112,7 @@ def interrupt_at(monkeypatch, calls, number=signal.SIGTERM):
         NOISY,
         NOISY
         | {"precision": "fp32" if ON_GPU else "bf16", "optimizer": "rmsprop", "family": "gru"},
+        NOISY | {"optimizer": "muon", "family": "elman", "softmax": "adaptive", "cutoffs": "6,12"},
         {"batching": "sentence", "optimizer": "adagrad", "teacher_forcing_end": 0.5},
         {"family": "window", "optimizer": "sgd", "learning_rate": 1, "schedule": "plateau"},
     ],
@@ -109,7 +123,7 @@ def test_a_run_stopped_twice_ends_with_the_weights_of_an_unbroken_one(dataset, v
     runs = set()
     for calls, number, error in [
         (3, signal.SIGTERM, SystemExit),
-        (12, signal.SIGINT, KeyboardInterrupt),
+        (22, signal.SIGINT, KeyboardInterrupt),
     ]:
         with monkeypatch.context() as patch, pytest.raises(error):
             interrupt_at(patch, calls, number)
@@ -118,9 +132,33 @@ def test_a_run_stopped_twice_ends_with_the_weights_of_an_unbroken_one(dataset, v
         runs.add(run_of("broken")["id"])
     steps = interrupt_at(monkeypatch, None)
     assert_close(weights_of(train_small(dataset, "broken", 60, **values)), expected, **EXACT)
-    assert len(steps) == 45
+    assert len(steps) == 35
     assert runs == {run_of("broken")["id"]}
     assert not list(Path("broken").glob("work-*"))
+
+
+@pytest.mark.parametrize(
+    ("method", "status", "steps_left"),
+    [
+        ((Job, "first_network"), "interrupted", 20),
+        ((TrainingLoop, "train_dataloader"), "interrupted", 19),
+        ((Validation, "calibrate"), "finished", 0),
+        ((Output, "commit"), "finished", 0),
+    ],
+    ids=["start-up", "in Lightning's set-up", "calibration", "saving"],
+)
+def test_sigterm_before_the_first_step_or_after_the_last_is_obeyed_and_loses_nothing(
+    dataset, method, status, steps_left, monkeypatch
+):
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
+        interrupt_at(patch, 1, method=method)
+        train_small(dataset, "m")
+    assert run_of("m")["status"] == status
+    steps = interrupt_at(monkeypatch, None)
+    train_small(dataset, "m")
+    assert len(steps) == steps_left
+    assert [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)] == handlers
 
 
 def test_changed_settings_and_data_and_a_damaged_checkpoint_are_named(
@@ -154,13 +192,13 @@ def test_two_ranks_follow_one_also_when_a_rank_misses_a_cluster(dataset):
 
 
 @pytest.mark.parametrize("devices", [1, 2])
-def test_after_kills_the_same_command_ends_with_the_same_weights(start, devices):
-    steps = 400
-    unbroken = start("whole", steps, devices, **NOISY)
+def test_after_kills_the_same_command_ends_with_the_same_weights(dataset, start, devices, capfd):
+    steps, options = 400, {"devices": devices}
     process = start("broken", steps, devices, **NOISY)
     await_new_checkpoint(process, "broken")
     ranks = psutil.Process(process.pid).children()
     process.kill()
+    process.wait()
     assert not psutil.wait_procs(ranks, timeout=10)[1] or all(r.status() == "zombie" for r in ranks)
     if devices == 2 and not ON_GPU:
         process = start("broken", steps, devices, **NOISY)
@@ -171,9 +209,18 @@ def test_after_kills_the_same_command_ends_with_the_same_weights(start, devices)
         await_new_checkpoint(process, "broken")
         process.terminate()
         assert "Stopped at step" in ends(process, 143)
-    assert "Resuming" in ends(start("broken", steps, devices, **NOISY))
-    ends(unbroken)
-    assert_close(weights_of(open_stored("broken")), weights_of(open_stored("whole")), **EXACT)
+    resumed = train_small(dataset, "broken", steps, options, **NOISY)
+    assert "Resuming" in capfd.readouterr().err
+    unbroken = train_small(dataset, "whole", steps, options, **NOISY)
+    assert_close(weights_of(resumed), weights_of(unbroken), **EXACT)
+
+
+def test_a_rank_that_is_not_told_where_to_meet_says_so(dataset, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "1")
+    monkeypatch.delenv("MASTER_ADDR", raising=False)
+    with pytest.raises(UserError, match="also set MASTER_ADDR"):
+        train_small(dataset, "m")
 
 
 @pytest.mark.parametrize("scheduler", ["torchrun", "slurm"])

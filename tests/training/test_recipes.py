@@ -16,6 +16,8 @@ from nextword_training.recipe import DEFAULT_RATES, Recipe
 from nextword_training.recipes import RECIPES, requested_values
 from nextword_training.schedule import Position
 
+pytestmark = pytest.mark.usefixtures("without_charts")
+
 
 def resolved(name="default", *changes, **work):
     usual = {"tokens": 930_000, "vocab_size": 10_001, "on_gpu": False, "flops": 5e11}
@@ -46,12 +48,19 @@ def test_another_optimizer_brings_its_own_rate(optimizer):
     assert resolved("awd-lstm", f"optimizer={optimizer}", "learning_rate=1").peak_rate == 1
 
 
+def test_a_decoupled_weight_decay_never_becomes_an_l2_penalty():
+    assert resolved("elman", "optimizer=sgd").weight_decay == 0
+    assert resolved("elman", "optimizer=muon").weight_decay == 0.1
+    assert resolved("elman", "optimizer=sgd", "weight_decay=1e-5").weight_decay == 1e-5
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         (["default", "drpout=0.1"], "did you mean 'dropout'"),
         (["zaremba-smal"], "did you mean 'zaremba-small'"),
         (["default", "optimizer=adamv"], "did you mean 'adam"),
+        (["default", "max_steps=3"], "give --max-steps"),
         (["default", "layers"], "KEY=VALUE"),
         (["default", "layers=1.5"], "whole number"),
         (["default", "dropout=1"], r"\[0, 1\)"),

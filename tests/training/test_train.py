@@ -1,3 +1,4 @@
+import json
 import math
 import time
 from pathlib import Path
@@ -22,6 +23,8 @@ from nextword import UserError
 from nextword.neural import model as neural_model
 from nextword.neural.model import NeuralModel
 from nextword_training.step import Step
+
+pytestmark = pytest.mark.usefixtures("without_charts")
 
 LINES = chain_text(40, seed=9).splitlines()
 
@@ -153,6 +156,21 @@ def test_rare_words_become_unknown_unless_the_vocabulary_was_supplied(tmp_path):
     assert nextword.load("supplied").vocabulary[0] == "never"
 
 
+def test_a_finished_model_and_its_log_outlast_a_refused_run_and_a_replacement_is_announced(
+    dataset, capfd
+):
+    train_small(dataset, "m", 2)
+    run = run_of("m")
+    with pytest.raises(UserError, match="cutoffs"):
+        train_small(dataset, "m", 2, softmax="adaptive")
+    with pytest.raises(UserError, match="--devices 100000 is too many"):
+        train_small(dataset, "m", 2, {"devices": 100_000})
+    assert run_of("m") == run
+    assert "replaced" not in capfd.readouterr().err
+    train_small(dataset, "m", 3)
+    assert "replaced when this run ends, as max_steps was 2 and is now 3." in capfd.readouterr().err
+
+
 def test_running_out_of_memory_names_what_to_lower(dataset):
     if torch.cuda.is_available():
         values = {"embed_dim": 2**18, "batch_size": 1024, "bptt_steps": 1024}
@@ -165,6 +183,7 @@ def test_running_out_of_memory_names_what_to_lower(dataset):
 def test_weights_that_do_not_fit_the_manifest_are_refused(dataset):
     train_small(dataset, "m", 1)
     manifest = Path("m/manifest.json")
-    manifest.write_text(manifest.read_text().replace('"hidden_dim": 12', '"hidden_dim": 1000000'))
+    altered = manifest.read_text().replace('"hidden_dim": 12', '"hidden_dim": 1000000')
+    manifest.write_text(json.dumps(json.loads(altered) | {"checksum": None}))
     with pytest.raises(UserError, match="damaged"):
         nextword.load("m")

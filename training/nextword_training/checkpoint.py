@@ -14,7 +14,6 @@ from nextword.storage.folder import Folder
 from nextword.storage.manifest import FORMAT_VERSION
 
 CHECKPOINT = "checkpoint.safetensors"
-_REQUEST = "request.json"
 
 
 @dataclass(frozen=True)
@@ -58,27 +57,3 @@ def _checksum(tensors: dict[str, Tensor]) -> str:
     for name in sorted(tensors):
         digest.update(tensors[name].numpy().ravel().data)
     return digest.hexdigest()
-
-
-def record_request(scratch: Folder, request: dict[str, Any]) -> None:
-    scratch.write_bytes(_REQUEST, json.dumps(request).encode(), durable=True)
-
-
-def refuse_changed_request(root: Folder, scratch: Folder, request: dict[str, Any]) -> None:
-    """Stop if `root` holds the checkpoint of a run that was asked for differently."""
-    request = json.loads(json.dumps(request))
-    for other in (root / name for name in root.names() if name.startswith("work-")):
-        if other == scratch or not other.exists(CHECKPOINT):
-            continue
-        earlier = json.loads(other.read_bytes(_REQUEST))
-        changes = [
-            f"the {key} has changed"
-            if key in ("dataset", "initial model")
-            else f"{key} was {earlier.get(key, 'unset')} and is now {request.get(key, 'unset')}"
-            for key in sorted(earlier.keys() | request.keys())
-            if earlier.get(key, "unset") != request.get(key, "unset")
-        ]
-        raise UserError(
-            f"{root} holds an unfinished run, but {'; '.join(changes[:6])}. Repeat the first "
-            "command to resume it, add --restart to discard it, or give --out another folder."
-        )

@@ -2,7 +2,9 @@
 
 import csv
 import io
+import logging
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -84,6 +86,7 @@ def _diagnose(name: str, lines: list[str], settings: DiagnoseSettings) -> Diagno
 
 def chart(curves: dict[str, NDArray[np.float64]]) -> bytes:
     """A PNG of the norms against the distance, with a dot at the end of each one's reach."""
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
     from matplotlib.figure import Figure
 
     figure, image = Figure(figsize=(7, 4.4), layout="constrained"), io.BytesIO()
@@ -95,5 +98,6 @@ def chart(curves: dict[str, NDArray[np.float64]]) -> bytes:
         labels.append(f"{name}: reaches {reach}".replace("$", r"\$"))
     axes.legend(lines, labels)
     axes.grid(alpha=0.3)
-    figure.savefig(image, format="png", dpi=120)
+    with warnings.catch_warnings(action="ignore"):  # of a name's letters that the font lacks
+        figure.savefig(image, format="png", dpi=120)
     return image.getvalue()

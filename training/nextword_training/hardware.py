@@ -2,11 +2,15 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
+from nextword.errors import UserError
 from nextword.executor import usable_cores
 from nextword_training.ranks import Ranks
+from nextword_training.recipe import Recipe
 
 
 def has_fast_bf16(device: torch.device) -> bool:
@@ -28,6 +32,21 @@ def nominal_flops(ranks: Ranks) -> float:
 def describe_devices(ranks: Ranks) -> str:
     name = torch.cuda.get_device_name(ranks.device) if ranks.device.type == "cuda" else "CPU"
     return name if ranks.count == 1 else f"{ranks.count} × {name}"
+
+
+@contextmanager
+def explaining_memory(recipe: Recipe, ranks: Ranks) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        is_exhausted = isinstance(error, torch.OutOfMemoryError | MemoryError)
+        if not (is_exhausted or "can't allocate memory" in str(error)):
+            raise
+        raise UserError(
+            f"Training ran out of memory on {describe_devices(ranks)}. Lower batch_size (now "
+            f"{recipe.batch_size}; raise accumulate to keep the step's size), bptt_steps "
+            f"({recipe.bptt_steps}), hidden_dim ({recipe.hidden_dim}) or --vocab-size."
+        ) from None
 
 
 def keep_freed_memory() -> None:

@@ -75,6 +75,8 @@ class Job:
                 "schedule=plateau, patience and average_patience watch the validation text, and "
                 "the dataset has none; prepare it with --valid."
             )
+        with torch.device("meta"):  # refuses a shape that the vocabulary rules out
+            blank_network(recipe, self.words.codec)
         if recipe.precision == "auto":
             is_fast = hardware.has_fast_bf16(ranks.device)
             recipe = replace(recipe, precision="bf16" if is_fast else "fp32")

@@ -9,37 +9,24 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from nextword.errors import UserError
 from nextword.executor import usable_cores
 from nextword_training.ranks import RENDEZVOUS
+from nextword_training.signals import on_stop_signals, stop_error
 
 _GRACE_SECONDS = 10  # for the other ranks to end by themselves once one has
-
-
-@contextmanager
-def on_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
-    """Call `handler` on Ctrl-C and SIGTERM. Only the main thread can be told of them."""
-    with ExitStack() as restore:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                earlier = signal.signal(number, lambda received, _: handler(received))
-                restore.callback(signal.signal, number, earlier)
-        yield
-
-
-def stop_error(number: int) -> BaseException:
-    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
+_RANKS_PER_CORE = 4  # each loads its own libraries, so many more would exhaust the memory
 
 
 def launch(count: int, job: dict[str, Any]) -> None:
     """Run `nextword_training.rank` on `job` in `count` processes, until all have ended."""
+    if count > (most := _RANKS_PER_CORE * usable_cores()):
+        raise UserError(f"--devices {count} is too many for this machine; give at most {most}.")
     with tempfile.TemporaryDirectory(prefix="nextword-") as folder, ExitStack() as stack:
         Path(folder, "job.json").write_text(json.dumps(job))
         processes = [stack.enter_context(_start(rank, count, folder)) for rank in range(count)]

@@ -7,7 +7,6 @@ that depends on the clock or on a signal is taken there, from figures that all r
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Any
 
@@ -20,9 +19,9 @@ from nextword.errors import UserError
 from nextword_training import schedule
 from nextword_training.batches import Batches
 from nextword_training.checkpoint import Checkpoint
-from nextword_training.launch import on_stop_signals
 from nextword_training.pace import Pace
 from nextword_training.report import Report
+from nextword_training.signals import StopRequest
 from nextword_training.step import Step, on_device
 from nextword_training.validation import Validation
 
@@ -42,17 +41,17 @@ class TrainingLoop(pl.LightningModule):
         seed: int,
         checkpoint_seconds: float,
         save: Callable[[Checkpoint], None],
+        stop: StopRequest,
     ) -> None:
         super().__init__()
         self.automatic_optimization = False  # the step is one piece, to be replayed as a graph
         self.step, self.batches, self.validation = step, batches, validation
         self.at, self.pace, self.report, self.seed = at, pace, report, seed
-        self.checkpoint_seconds, self.save = checkpoint_seconds, save
+        self.checkpoint_seconds, self.save, self.stop = checkpoint_seconds, save, stop
         self.recipe, self.ranks, self.weights = step.recipe, step.ranks, step.network.weights()
         self.kept: dict[str, dict[str, Tensor]] = {}  # "average" and "best" weights, once there
         self.stop_signal = 0  # the one that ended the run, as all ranks agreed
-        self.cleanup = ExitStack()
-        self._signal = self._wild_steps = 0
+        self._wild_steps = 0
         self._rate = 0.0
 
     def configure_optimizers(self) -> None:
@@ -62,8 +61,6 @@ class TrainingLoop(pl.LightningModule):
         return on_device(self.batches.blocks(self.at.step), self.ranks.device)
 
     def on_train_start(self) -> None:
-        self.cleanup.enter_context(on_stop_signals(lambda n: setattr(self, "_signal", n)))
-        self.cleanup.callback(self.report.close)
         self._first_step = self._met_at_step = self.at.step
         self._next_meeting, self._saved_at = self.at.step + 1, self.at.seconds
         self._resumed_at = time.monotonic()
@@ -106,7 +103,7 @@ class TrainingLoop(pl.LightningModule):
 
     def _meet(self, is_validating: bool) -> None:
         at, pace, totals = self.at, self.pace, self.step.totals
-        signals = self.ranks.gather(totals.new_tensor([self._signal]))
+        signals = self.ranks.gather(totals.new_tensor([self.stop.number]))
         loss, tokens, norms, clipped = self.ranks.add_up(totals).tolist()
         totals.zero_()
         now = time.monotonic()

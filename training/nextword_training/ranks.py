@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -77,6 +78,14 @@ def join_ranks() -> Iterator[Ranks]:
     if gpus:
         torch.cuda.set_device(device)
     has_own_gpu = int(env.get("LOCAL_WORLD_SIZE", 1)) <= gpus  # NCCL cannot share a card
+    if RENDEZVOUS not in env and not {"MASTER_ADDR", "MASTER_PORT"} <= env.keys():
+        raise UserError(
+            "RANK and WORLD_SIZE are set, so this process is one rank of a job; also set "
+            "MASTER_ADDR and MASTER_PORT, as torchrun does, or unset RANK to train alone."
+        )
+    # The optimisers import this, and its default arguments would hold on to a group that existed
+    # then. The group's threads would outlive it, and now and then abort the process as it exits.
+    import_module("torch.distributed.nn")
     dist.init_process_group(
         "nccl" if has_own_gpu else "gloo",
         init_method=f"file://{env[RENDEZVOUS]}" if RENDEZVOUS in env else "env://",

@@ -8,8 +8,11 @@ from typing import Any
 from nextword.errors import UserError, unknown_name
 from nextword.settings import convert_values, to_dict
 from nextword_training.recipe import Recipe
+from nextword_training.settings import TrainSettings
 
 Values = dict[str, Any]
+
+_DECOUPLED = ("adamw", "muon")  # their weight decay, taken as an L2 penalty, would ruin a model
 
 
 def _zaremba(
@@ -113,12 +116,15 @@ def _file_values(path: str) -> Values:
 
 def _changed(values: Values, changes: Values) -> Values:
     """`values` with `changes`, less what was tuned for a choice that has changed."""
+    for key in changes.keys() & {field.name for field in fields(TrainSettings)}:
+        raise UserError(f"{key} is not a recipe's setting; give --{key.replace('_', '-')}.")
     changes = convert_values(Recipe, changes)
-    if (
-        "optimizer" in values
-        and changes.get("optimizer", values["optimizer"]) != values["optimizer"]
-    ):
+    old = values.get("optimizer")
+    new = changes.get("optimizer", old)
+    if old and new != old:
         values = values | {"learning_rate": None}
+        if (old in _DECOUPLED) != (new in _DECOUPLED):
+            values["weight_decay"] = 0.0
     if changes.get("softmax") == "adaptive":
         values = values | {"tied": False}
     return values | changes

@@ -31,6 +31,7 @@ class TrainSettings:
         require(self, counts, lambda count: count >= 1, "give 1 or more")
         require(self, "max_minutes", lambda minutes: minutes > 0, "give more than 0")
         require(self, "seed checkpoint_seconds", lambda value: value >= 0, "give 0 or more")
+        require(self, "seed", lambda seed: seed < 2**64, "give less than 2**64")
 
 
 @dataclass(frozen=True, kw_only=True)

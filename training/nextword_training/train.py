@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from nextword.errors import UserError
 from nextword.neural.gradient_flow import gradient_norms, spaced_lanes
 from nextword.neural.model import NeuralModel, save_network
 from nextword.neural.network import Network
@@ -19,17 +18,19 @@ from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import Stored, open_stored
 from nextword.storage.output import Output, check_claimable
 from nextword_training import hardware
-from nextword_training.checkpoint import Checkpoint, record_request, refuse_changed_request
+from nextword_training.checkpoint import Checkpoint
 from nextword_training.diagnose import CHART, chart
 from nextword_training.job import Job
-from nextword_training.launch import launch, stop_error
+from nextword_training.launch import launch
 from nextword_training.log import RunLog
 from nextword_training.pace import Pace
 from nextword_training.ranks import Ranks, is_launched, join_ranks
 from nextword_training.recipe import Recipe
 from nextword_training.report import Report, duration, perplexity
+from nextword_training.request import note_replacement, record_request, refuse_changed_request
 from nextword_training.schedule import Position
 from nextword_training.settings import TrainSettings
+from nextword_training.signals import StopRequest, on_stop_signals, stop_error
 from nextword_training.step import Step
 from nextword_training.validation import Validation
 
@@ -45,8 +46,8 @@ def train(
 ) -> Stored:
     """Train into `out`. `started` is the `time.time()` from which `max_minutes` counts.
 
-    Under torchrun or srun, call it on every rank. Ctrl-C and SIGTERM save a checkpoint, and then
-    raise KeyboardInterrupt and SystemExit(143).
+    Under torchrun or srun, call it on every rank. Ctrl-C and SIGTERM save a checkpoint, or
+    after the last step the model, and then raise KeyboardInterrupt and SystemExit(143).
     """
     started, settings, root = started or time.time(), settings or TrainSettings(), Folder.at(out)
     dataset = dataset if isinstance(dataset, Dataset) else Dataset.open(dataset)
@@ -71,15 +72,20 @@ class _Run:
         self.job, self.lineage, self.ranks, self._stack = job, lineage, ranks, stack
         self.output = Output(root, KIND, job.request, job.inputs, keep_if_refused=True)
         self.log: RunLog | None = None
+        self._stop = StopRequest()
 
     def complete(self, started: float) -> Stored:
-        begun = self.ranks.from_first(self._begin)
-        if isinstance(begun, Stored):
-            return begun
-        recipe = from_dict(Recipe, begun.facts["recipe"])
-        with self._reporting_failure(recipe):
-            network, info = self._fit(recipe, begun, started)
-            return self.ranks.from_first(lambda: self._commit(network, recipe, info, started))
+        with on_stop_signals(self._stop.hear), self._logging_failure():
+            begun = self.ranks.from_first(self._begin)
+            if isinstance(begun, Stored):
+                return begun
+            recipe = from_dict(Recipe, begun.facts["recipe"])
+            with hardware.explaining_memory(recipe, self.ranks):
+                network, info = self._fit(recipe, begun, started)
+                stored = self.ranks.from_first(lambda: self._commit(network, recipe, info, started))
+        if self._stop.number:
+            raise stop_error(self._stop.number)
+        return stored
 
     def _begin(self) -> Stored | Checkpoint:
         """The finished model, the last checkpoint, or one without tensors for a new run."""
@@ -89,38 +95,33 @@ class _Run:
         if not restart:
             refuse_changed_request(output.root, output.scratch, request)
         self._stack.enter_context(output)
-        self.log = RunLog(output.root, output.fingerprint, restart=restart and not output.finished)
+        log = RunLog(output.root, output.fingerprint, restart=restart and not output.finished)
         if output.finished:
             settings = output.finished.manifest.settings
-            self.log.update(settings=settings, dataset=self.lineage, status="finished")
+            log.update(settings=settings, dataset=self.lineage, status="finished")
             note(f"{output.root} is already trained.")
             return output.finished
         if restart:
             for name in output.root.names():
                 if name.startswith("work-"):
                     output.root.delete(name)
+        note_replacement(output.root, request)
         record_request(output.scratch, request)
         padding = 16 if self.ranks.device.type == "cuda" else 1
         fresh = Checkpoint({"recipe": to_dict(recipe), "padding": padding}, {})
         checkpoint = Checkpoint.read(output.scratch) or fresh
-        settings = job.request | checkpoint.facts["recipe"]
-        self.log.update(settings=settings, dataset=self.lineage, status="running")
+        self.log, settings = log, job.request | checkpoint.facts["recipe"]
+        log.update(settings=settings, dataset=self.lineage, status="running")
         return checkpoint
 
     @contextmanager
-    def _reporting_failure(self, recipe: Recipe) -> Iterator[None]:
+    def _logging_failure(self) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
             if self.log:
-                self.log.update(status="failed" if isinstance(error, Exception) else "interrupted")
-            if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
-                raise UserError(
-                    f"Training ran out of memory on {hardware.describe_devices(self.ranks)}. Lower "
-                    f"batch_size (now {recipe.batch_size}; raise accumulate to keep the step's "
-                    f"size), bptt_steps ({recipe.bptt_steps}), hidden_dim ({recipe.hidden_dim}) "
-                    "or --vocab-size."
-                ) from None
+                has_failed = isinstance(error, Exception) and not self._stop.number
+                self.log.update(status="failed" if has_failed else "interrupted")
             raise
 
     def _fit(
@@ -172,10 +173,12 @@ class _Run:
             save=lambda now: Checkpoint(begun.facts | now.facts, now.groups).write(
                 self.output.scratch
             ),
+            stop=self._stop,
         )
         if begun.groups:
             loop.restore(begun.groups)
             begun.groups.clear()
+        self._stop.can_wait = True
         fit(loop)
         if loop.stop_signal:
             if self.log:

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from contextlib import closing
 
 import pytorch_lightning as pl
 from lightning_fabric.plugins.environments import LightningEnvironment
@@ -46,7 +47,7 @@ def fit(loop: TrainingLoop) -> None:
     strategy: DDPStrategy | SingleDeviceStrategy = SingleDeviceStrategy(ranks.device)
     if ranks.is_group:
         strategy = _FlatAllReduce(parallel_devices=[ranks.device])
-    with warnings.catch_warnings(action="ignore"), loop.cleanup:
+    with warnings.catch_warnings(action="ignore"), closing(loop.report):
         trainer = pl.Trainer(
             accelerator=ranks.device.type,
             strategy=strategy,
@@ -57,6 +58,8 @@ def fit(loop: TrainingLoop) -> None:
             barebones=True,
             use_distributed_sampler=False,
         )
-        # Lightning would wait for the device at every step to pass SIGTERM on; the loop does that.
+        # The loop deals with signals. Lightning would exit with status 0 on SIGTERM, and would wait
+        # for the device at every step to pass it on.
+        trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
         trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
         trainer.fit(loop)
