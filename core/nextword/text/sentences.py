@@ -17,6 +17,7 @@ _NO_ENDING = re.compile(
     r"|(?<![\w'’])[A-HJ-Z]|^\s*\d+(?:\.\d+)*)\Z",  # also an initial, or an item's number
     re.MULTILINE,
 )
+_LINE_END = re.compile(r"[^\S\n]*+\n")
 
 
 def _break(ending: re.Match[str]) -> str:
@@ -25,7 +26,7 @@ def _break(ending: re.Match[str]) -> str:
         return ending[0]
     if following.isdigit() and text.endswith("No", 0, start):
         return ending[0]
-    is_line_end = not text[ending.end() : ending.end() + 16].partition("\n")[0].strip()
+    is_line_end = _LINE_END.match(text, ending.end())  # a block may also stop within a line
     return ending[0] if following.islower() or is_line_end else f"{ending[0]}\n"
 
 

@@ -238,9 +238,11 @@ def _build(
     executor: Executor,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Write the data files; return their entries and the manifest's figures."""
-    run_parts = partial(executor.map, scratch=job.scratch, sizes=[p.size for p in parts], unit="B")
+    run_parts, sizes = partial(executor.map, scratch=job.scratch, unit="B"), [p.size for p in parts]
     has_held_out = any(part.split != "train" or part.blocks for part in parts)
-    tokenised = run_parts("tokenise", partial(streams.tokenise, job, has_held_out), parts)
+    tokenised = run_parts(
+        "tokenise", partial(streams.tokenise, job, has_held_out), parts, sizes=sizes
+    )
     for result in tokenised:
         tally.update(result["tally"])
     words, seen_counts = streams.count_words(job, parts, executor)
@@ -258,8 +260,9 @@ def _build(
     tokens = [result["tokens"] for result in tokenised]
     held_out = streams.gather_held_out(job, list(zip(parts, tokens, strict=True)))
     task = partial(streams.write_shards, job, bool(held_out))
-    written = run_parts("write", task, range(len(parts)))
-    trained = [index for index, shards in enumerate(written) if "train" in shards]
+    worded = [index for index, counted in enumerate(tokens) if counted]
+    written = run_parts("write", task, worded, sizes=[sizes[index] for index in worded])
+    trained = [index for index in worded if "train" in tokens[index]]
     shares = streams.shares_in_train(job, held_out, trained) if held_out else {}
     for result in chain(tokenised, *(shards.values() for shards in written)):
         files |= result["files"]

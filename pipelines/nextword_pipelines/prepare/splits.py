@@ -103,5 +103,6 @@ def choose_blocks(
     for number, start in enumerate(starts):
         for part in range(bisect(bases, start) - 1, bisect(bases, start + length - 1)):
             offset = start - bases[part]
-            blocks[part].append(Block(offset, offset + length, splits[number % len(splits)]))
+            if sizes[part]:
+                blocks[part].append(Block(offset, offset + length, splits[number % len(splits)]))
     return blocks

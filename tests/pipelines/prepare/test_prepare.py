@@ -80,6 +80,19 @@ def test_the_text_rules_hold():
     assert sentences(run("a.txt", keep_empty_lines=True)) == [expected[0], "", expected[1], "", "d"]
 
 
+@pytest.mark.parametrize("hold_out", ["none", "auto"])
+def test_a_chunk_with_no_words_adds_nothing(hold_out):
+    lines = ["a"] * 50  # a block of 3 bytes spans the chunks between two lines
+    source = write("a.txt", [line + "\n" * 520 for line in lines])
+    dataset = run(source, chunk_bytes=256, hold_out=hold_out)
+    assert [line for split in SPLITS for line in sentences(dataset, split)] == lines
+
+
+def test_a_sentence_ends_where_a_long_line_is_cut():
+    dataset = run(write("a.txt", ["好。 " * 200]), chunk_bytes=256, split_sentences=True)
+    assert sum(map(dataset.sentences, SPLITS)) == 200
+
+
 def test_a_byte_order_mark_outranks_the_named_encoding_in_every_chunk():
     write("a.txt", ["\ufeffcafé", *["café"] * 199])
     assert set(sentences(run("a.txt", encoding="cp1252", chunk_bytes=256))) == {"café"}
