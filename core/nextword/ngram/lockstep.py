@@ -1,4 +1,4 @@
-"""Scores n-grams in bulk. A query alone waits on a dozen cache misses in a row, so a few hundred
+"""Scores n-grams in bulk. A query alone waits on a dozen cache misses in a row, so a thousand
 take each step together: every one asks for its next row, and reads it after the others have asked.
 """
 
@@ -21,7 +21,7 @@ from nextword.ngram.walk import (
 )
 from nextword.text.octets import helper, kernel
 
-LANES = 192
+LANES = 1000
 _FEW_LANES = 48  # too few to hide a miss, so they also ask for rows that they may not need
 
 # Rows of the scratch table, which has a column per lane. After them come, for each depth, the
@@ -184,24 +184,28 @@ def score_spans(
     """Scores and matched orders. Each span follows `history`, and `bos` follows each `eos`."""
     logprobs, orders = np.empty(len(ids), np.float32), np.empty(len(ids), np.uint8)
     order, lanes, span = field(tree, ORDER), _scratch(tree, len(ids)), 0
-    last = lanes.shape[1] - 1  # the column that carries the history from one batch to the next
+    carried = np.full(order, NO_WORD)  # by depth, the record of the token before this batch
     for start in range(0, len(ids), LANES):
-        count = min(LANES, len(ids) - start)
+        count, first_span = min(LANES, len(ids) - start), span
+        while span < len(offsets) and offsets[span] < start + count:
+            span += 1
+        words = lanes[_PATH]
         for lane in range(count):
-            before, is_first = lane - 1 if lane else last, start + lane == 0
-            while span < len(offsets) and offsets[span] <= start + lane:
-                span, is_first = span + 1, True
-            lanes[_PATH, lane] = ids[start + lane]
-            for depth in range(1, order):
-                if is_first:
-                    word = int64(history[-depth]) if depth <= len(history) else NO_WORD
-                elif lanes[_PATH, before] == eos:
-                    word = bos if depth == 1 else NO_WORD
-                else:
-                    word = lanes[_PATH + 3 * depth - 3, before]
-                lanes[_PATH + 3 * depth, lane] = word
+            words[lane] = ids[start + lane]
+        for depth in range(1, order):  # each row is the one above, a lane later
+            newer, older = lanes[_PATH + 3 * depth - 3], lanes[_PATH + 3 * depth]
+            fresh = bos if depth == 1 else NO_WORD
+            older[0] = fresh if carried[0] == eos else carried[depth - 1]
+            shifted = older[1:]
+            for lane in range(count - 1):
+                shifted[lane] = fresh if words[lane] == eos else newer[lane]
+            given = int64(history[-depth]) if depth <= len(history) else NO_WORD
+            if start == 0:
+                older[0] = given
+            for offset in offsets[first_span:span]:
+                older[max(offset - start, 0)] = given
         for depth in range(order):
-            lanes[_PATH + 3 * depth, last] = lanes[_PATH + 3 * depth, count - 1]
+            carried[depth] = lanes[_PATH + 3 * depth, count - 1]
         _score_lanes(tree, lanes, count, logprobs[start:], orders[start:])
     return logprobs, orders
 
