@@ -52,7 +52,7 @@ def choose(fixed: dict[str, Any], work: Workload) -> Recipe:
         "layer_dropout": round(0.45 * dropout, 2),
         "state_dropout": 0 if fixed.get("family") == "window" else round(0.8 * dropout**2, 2),
         "skip": values["layers"] > 1 and not fixed.get("narrow_last"),
-        "tied": fixed.get("softmax") != "adaptive",
+        "tied": fixed.get("softmax") != "adaptive" and not fixed.get("projection"),
         "unigram_bias": True,
         "reset_share": 0.25,
         "optimizer": optimizer,
