@@ -259,8 +259,9 @@ def table_errors(name: str, kind: str) -> Iterator[None]:
 def table_field(batch: pa.RecordBatch, source: Source) -> str:
     sample = batch.slice(0, _SAMPLE_ROWS)
     sample.validate(full=True)
+    is_guess = named(batch.schema.names, source.settings.text_field or "text") is None
     samples: dict[str, list[Any]] = {
-        field.name: values.to_pylist() if _holds_text(field.type) else []
+        field.name: values.to_pylist() if is_guess and _holds_text(field.type) else []
         for field, values in zip(sample.schema, sample.columns, strict=True)
     }
     name = choose_field(samples, source)
