@@ -20,6 +20,7 @@ from nextword.settings import to_dict
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import Manifest, Stored
 from nextword.storage.output import Output
+from nextword.text.files import COMPRESSION_SUFFIX
 from nextword.text.tokenizers import TRAINED, Tokenizer, make_tokenizer
 from nextword_pipelines.count import count_inputs, resolve_order, with_order
 from nextword_pipelines.prepare import PrepareSettings
@@ -84,6 +85,8 @@ def store_ngram(
     """As `build_ngram`, without opening the model, which would fetch it from an object store."""
     if is_arpa(Folder.at(out).uri):
         raise UserError(f"{out} names an ARPA file; give a folder, or call build_arpa.")
+    if COMPRESSION_SUFFIX.search(Folder.at(out).uri):
+        raise UserError(f"{out} names a compressed file; give a folder, or a name like lm.arpa.gz.")
     reading, executor = text_settings or PrepareSettings(), executor or BeamExecutor()
     inputs, texts = open_inputs(sources, reading, lambda: _named_tokenizer(reading))
     for text in filter(is_arpa, texts):

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from nextword.errors import UserError
 from nextword.executor import usable_cores
 from nextword.ngram import counts
-from nextword.ngram.count_files import NOTES_KEY, as_lines, join, notes_path
+from nextword.ngram.count_files import NOTES_KEY, as_lines, is_count_file, join, notes_path
 from nextword.ngram.counting import shared_contexts
 from nextword.ngram.counts import Counts, CountTables
 from nextword.ngram.sharding import Records
@@ -37,6 +38,8 @@ def write_counts(tables: CountTables | PathLike, out: PathLike) -> None:
         "vocabulary_limit": info.get("vocabulary_limit"),
     }
     target = Folder.at(out)
+    if target.info().is_file and target.info().size and not is_count_file(target.uri, "utf-8"):
+        raise UserError(f"{target} holds something other than counts; give another name.")
     if os.fspath(out).lower().endswith(".parquet"):
         schema = SCHEMA.with_metadata({NOTES_KEY: json.dumps(notes)})
         options = {"use_dictionary": ["order", "count"], "write_statistics": ["order", "count"]}

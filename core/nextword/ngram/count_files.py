@@ -87,7 +87,10 @@ def is_count_file(uri: str, encoding: str) -> bool:
         head = stream.read(_SAMPLE_BYTES)
     if head.startswith((b"\xff\xfe", b"\xfe\xff")):
         encoding = "utf-16"
-    return _look_like_counts(head.decode(encoding, "replace").lstrip("\ufeff").splitlines())
+    lines = head.decode(encoding, "replace").lstrip("\ufeff").splitlines()
+    if "\\data\\" in lines[:20] and any(line.startswith("ngram ") for line in lines[:25]):
+        raise UserError(f"{uri} is an ARPA model; end its name in .arpa to use it as one.")
+    return _look_like_counts(lines)
 
 
 def _look_like_counts(lines: list[str]) -> bool:

@@ -27,7 +27,9 @@ def model_report(location: str, info: dict[str, Any]) -> str:
     lines = [*_heading("Model", location, info), f"{'order':<6}{'n-grams':>16}"]
     lines[-1] += "  discounts" * bool(discounts)
     for order, size in enumerate(info["ngrams"], 1):
-        shown = (f"{discount:.3f}" for discount in discounts[order - 1]) if discounts else ()
+        shown = (
+            (f"{discount:.3f}" for discount in discounts[order - 1]) if discounts and size else ()
+        )
         lines.append(f"{order:<6}{size:>16,}  {' '.join(shown)}".rstrip())
     notes = [_CAVEATS[info["smoothing"]]] if info["smoothing"] in _CAVEATS else []
     if orders := info.get("fallback_orders"):

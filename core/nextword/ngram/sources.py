@@ -20,7 +20,7 @@ from nextword.text.codec import Codec
 from nextword.text.octets import kernel
 from nextword.text.spellings import Spellings
 from nextword.text.vocabulary import MARKERS, Vocabulary
-from nextword.text.word_table import WordTable
+from nextword.text.word_table import ABSENT, WordTable
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,10 @@ def merge_vocabularies(sources: Sequence[Source]) -> tuple[Vocabulary, Counts, l
                 "merge; count both texts with one."
             )
     vocabularies = [source.codec.vocabulary for source in sources]
-    is_same = len(sources) == 1 or all(words == vocabularies[0] for words in vocabularies)
+    base, is_listed = vocabularies[0], any(source.limit for source in sources)
+    is_same = all(  # a count file does not keep the ids of a supplied list
+        words == base or (is_listed and _has_same_words(words, base)) for words in vocabularies[1:]
+    )
     for source in sources:
         if len(sources) > 1 and source.limit and (source.limit == "capped" or not is_same):
             raise UserError(
@@ -160,21 +163,30 @@ def merge_vocabularies(sources: Sequence[Source]) -> tuple[Vocabulary, Counts, l
                 "it, so it cannot merge exactly; count with every word, and cap when merging."
             )
     if is_same:
-        ids = np.arange(len(vocabularies[0]), dtype=np.uint32)
-        return (
-            vocabularies[0],
-            np.sum([s.word_counts for s in sources], axis=0),
-            [ids] * len(sources),
-        )
+        new_ids = [
+            base.lookup(words.spellings)
+            if words is not base
+            else np.arange(len(base), dtype=np.uint32)
+            for words in vocabularies
+        ]
+        return base, _added(sources, new_ids, len(base)), new_ids
     union = WordTable()
     union.add_words(*Spellings.of(MARKERS))
     in_union = [union.add_words(*words.spellings) for words in vocabularies]
     spellings = Spellings(*union.arrays()[2:])
-    total = np.zeros(union.size, np.int64)
-    for source, ids in zip(sources, in_union, strict=True):
-        total[ids] += source.word_counts
-    merged, total = Vocabulary.from_counts(spellings, total)
+    merged, total = Vocabulary.from_counts(spellings, _added(sources, in_union, union.size))
     return merged, total, [merged.lookup(words.spellings) for words in vocabularies]
+
+
+def _has_same_words(words: Vocabulary, others: Vocabulary) -> bool:
+    return len(words) == len(others) and ABSENT not in others.lookup(words.spellings, ABSENT)
+
+
+def _added(sources: Sequence[Source], new_ids: Sequence[Index], words: int) -> Counts:
+    total = np.zeros(words, np.int64)
+    for source, ids in zip(sources, new_ids, strict=True):
+        total[ids] += source.word_counts
+    return total
 
 
 def renumber(parts: Sequence[Part], ids: Index, folder: Folder, name: str) -> Sequence[Part]:

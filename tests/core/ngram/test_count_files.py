@@ -141,3 +141,32 @@ def test_mangled_count_text_gives_a_distribution_or_a_message():
             built += 1
             assert model.distribution("w0").sum() == pytest.approx(1, abs=1e-5)
     assert built > 10
+
+
+def test_files_of_counts_over_one_supplied_list_merge():
+    words = write_lines("words.txt", ["w9", "w1", "w0", "unseen"])
+    for name, lines in ("a", LINES[:7]), ("b", ["w9 w9 w1 other"] * 9):
+        dataset = make_dataset(lines, name, vocabulary=words)
+        write_counts(make_counts(dataset, f"{name}-tables", order=3), f"{name}.counts")
+    from_files, direct = make_model(["a.counts", "b.counts"]), make_model(["a", "b"], "m", order=3)
+
+    assert from_files.score(TEXT) == pytest.approx(direct.score(TEXT))
+
+
+def test_an_export_replaces_earlier_counts_but_not_a_corpus():
+    tables = make_counts(make_dataset(LINES, "data"), "counts", order=2)
+    write_counts(tables, "out.txt")
+    write_counts(tables, "out.txt")
+
+    with pytest.raises(UserError, match="other than counts"):
+        write_counts(tables, "data.txt")
+    assert Path("data.txt").read_text().splitlines() == LINES
+
+
+def test_an_arpa_file_under_another_name_is_not_taken_for_a_corpus():
+    write_lines("lm.txt", ["", "\\data\\", "ngram 1=1", "", "\\1-grams:", "-1\ta", "\\end\\"])
+
+    with pytest.raises(UserError, match="is an ARPA model"):
+        make_model("lm.txt")
+    with pytest.raises(UserError, match="names a compressed file"):
+        make_model(write_lines("text.txt", LINES), "lm.gz")
