@@ -142,7 +142,7 @@ class _Run:
         if self.log:
             note(
                 f"Training a {recipe.layers}×{recipe.hidden_dim} {recipe.family} model of "
-                f"{parameters / 1e6:.1f}M parameters and {len(result.embedding):,} words on "
+                f"{parameters:,} parameters and {len(result.embedding):,} words on "
                 f"{hardware.describe_devices(ranks)}, in {recipe.precision}."
             )
         if begun.groups:
