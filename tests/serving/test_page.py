@@ -81,7 +81,7 @@ def test_words_are_shaded_by_surprisal_and_markup_stays_text(visit, zoo):
 def test_generate_finishes_the_sentence_and_then_begins_another(visit, zoo):
     sentence = zoo("ngram").generate(greedy=True)
     with visit(zoo.path("ngram")) as page:
-        page.locator("#text").fill("the students")
+        page.locator("#text").fill(f"{sentence[:-1]} ")
         page.locator("#temperature").fill("0")
 
         for text in (sentence, f"{sentence}\n{sentence}"):

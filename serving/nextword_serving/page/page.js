@@ -130,7 +130,8 @@ async function* events(response) {
 /** Continues the last sentence, or begins a new line if the model finds that one finished. */
 async function generate() {
   const settings = { stream: true, skip_unknown: true, temperature: $("temperature").valueAsNumber };
-  for (const prompt of [box.value, `${box.value}\n`]) {
+  const typed = box.value.replace(/ +$/, ""); // Tab leaves a space, and a comma may come next
+  for (const prompt of [typed, `${typed}\n`]) {
     let text = "";
     for await (const piece of events(await post("v1/generate", { prompt, ...settings }, generation.signal))) {
       box.value = text += piece.text;
