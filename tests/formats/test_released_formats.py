@@ -1,0 +1,44 @@
+"""Folders as each released format version wrote them, from made-up text. Never write them again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nextword
+from nextword.storage.manifest import open_stored
+from nextword_training.settings import TrainSettings
+from nextword_training.train import train
+
+V1 = Path(__file__).parent / "v1"
+EXPECTED = json.loads((V1 / "expected.json").read_text(encoding="utf-8"))
+
+
+def assert_scores(model, name):
+    scores = nextword.load(model).score(EXPECTED["lines"])
+    np.testing.assert_allclose(scores, EXPECTED["scores"][name], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "name", ["ngram", "quantized", "lstm", "gru", "elman", "window", "mixture"]
+)
+def test_a_model_gives_the_scores_that_it_gave_when_written(name):
+    open_stored(V1 / name).check(checksums=True)
+    assert_scores(V1 / name, name)
+
+
+@pytest.mark.parametrize("source", ["dataset", "counts"])
+def test_a_dataset_and_its_counts_give_the_same_model_again(source, cli):
+    cli("ngram", V1 / source, "--order", 3, "--out", "model")
+    assert_scores("model", "ngram")
+
+
+def test_a_checkpoint_resumes_to_the_model_of_an_unbroken_run(capfd):
+    shutil.copytree(V1 / "unfinished", "model")
+    changes = "hidden_dim=4 batch_size=4 bptt_steps=6 precision=fp32 learning_rate=0.05"
+    changes += " dropout=0 epochs=1"
+    train(V1 / "dataset", "model", TrainSettings(recipe="elman", set=tuple(changes.split())))
+    assert "Resuming from step 5" in capfd.readouterr().err
+    assert_scores("model", "unfinished")
