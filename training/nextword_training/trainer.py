@@ -5,7 +5,7 @@ import warnings
 from contextlib import closing
 
 import pytorch_lightning as pl
-from lightning_fabric.plugins.environments import LightningEnvironment
+from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 from nextword_training.loop import TrainingLoop
