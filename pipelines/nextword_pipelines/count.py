@@ -82,7 +82,10 @@ def _count(
     inputs: Sequence[Input], output: Output, settings: CountSettings, executor: Executor
 ) -> Stored:
     scratch = output.scratch
-    sources = [given.read(scratch / f"input-{index}") for index, given in enumerate(inputs)]
+    sources = [
+        replace(given.read(scratch / f"input-{index}"), name=given.name)
+        for index, given in enumerate(inputs)
+    ]
     order = resolve_order(settings.order, [(source.name, source.order) for source in sources])
     every_word, word_counts, merged_ids = merge_vocabularies(sources)
     vocabulary, capped_ids = every_word.capped(

@@ -9,7 +9,7 @@ from typing import Any
 from nextword.errors import UserError
 from nextword.executor import Executor
 from nextword.ngram import layout
-from nextword.ngram.arpa import is_arpa, tokenizer_path
+from nextword.ngram.arpa import is_arpa, refuse_foreign_ending, tokenizer_path
 from nextword.ngram.counts import CountTables
 from nextword.ngram.estimation import Estimation
 from nextword.ngram.inputs import Input, Location, open_inputs, stored_input, without_files
@@ -20,7 +20,6 @@ from nextword.settings import to_dict
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import Manifest, Stored
 from nextword.storage.output import Output
-from nextword.text.files import COMPRESSION_SUFFIX
 from nextword.text.tokenizers import TRAINED, Tokenizer, make_tokenizer
 from nextword_pipelines.count import count_inputs, resolve_order, with_order
 from nextword_pipelines.prepare import PrepareSettings
@@ -85,8 +84,7 @@ def store_ngram(
     """As `build_ngram`, without opening the model, which would fetch it from an object store."""
     if is_arpa(Folder.at(out).uri):
         raise UserError(f"{out} names an ARPA file; give a folder, or call build_arpa.")
-    if COMPRESSION_SUFFIX.search(Folder.at(out).uri):
-        raise UserError(f"{out} names a compressed file; give a folder, or a name like lm.arpa.gz.")
+    refuse_foreign_ending(Folder.at(out).uri)
     reading, executor = text_settings or PrepareSettings(), executor or BeamExecutor()
     inputs, texts = open_inputs(sources, reading, lambda: _named_tokenizer(reading))
     for text in filter(is_arpa, texts):
@@ -108,7 +106,7 @@ def store_ngram(
         if texts:
             dataset = plan.write(output.scratch / "dataset").stored
             facts = {key: dataset.manifest.info[key] for key in ("skipped", "looks_tokenised")}
-            inputs.append(stored_input(dataset))
+            inputs.append(replace(stored_input(dataset), name="the text"))
         tables = inputs[0].tables
         if not tables or len(inputs) > 1 or settings.vocab_size or settings.vocab_min_count:
             tables = count_inputs(inputs, output.scratch / "counts", settings, executor)

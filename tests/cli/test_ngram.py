@@ -54,6 +54,7 @@ def test_the_summary_names_the_orders_that_fell_back(cli):
     outcome = cli("ngram", write_lines("text.txt", ["a b", "c", "a"]), "--order", 3, "--out", "m")
 
     assert "Orders 1, 2, 3 used fallback discounts" in outcome.err
+    assert ["5", "0"] in map(str.split, cli("ngram", "text.txt", "--out", "m").err.splitlines())
 
 
 @pytest.mark.parametrize(
@@ -69,6 +70,7 @@ def test_the_summary_names_the_orders_that_fell_back(cli):
         ("ngram text.txt --delta 0.1", "add-delta"),
         ("ngram data --tokenizer char", "tokenised already"),
         ("ngram data --dedupe", "tokenised already"),
+        ("ngram data text.txt --tokenizer char", "and the text have different tokenizers"),
         ("count text.txt", "nextword prepare"),
     ],
 )

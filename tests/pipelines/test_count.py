@@ -92,6 +92,15 @@ def test_counts_that_cannot_merge_exactly_are_refused():
     assert list(make_model(["by-list", "listed"]).vocabulary)[:2] == ["w0", "w2"]
 
 
+def test_merged_vocabularies_keep_their_spelling_of_the_unknown_word():
+    for word in "ab":
+        make_dataset([word], word, vocabulary=write_lines("words.txt", ["[unk]", word]))
+
+    words = make_model(["a", "b"]).vocabulary
+
+    assert (list(words), words.unk_id) == (["[unk]", "<s>", "</s>", "a", "b"], 0)
+
+
 def test_damaged_counts_are_refused_or_give_a_model_but_never_crash():
     make_counts(make_dataset(YESTERDAY, "data"), "counts", order=3, shard_tokens=300)
     files, rng, refused = sorted(Path("counts").glob("*/[sb]*.arrow")), random.Random(0), 0

@@ -81,7 +81,7 @@ def is_count_file(uri: str, encoding: str) -> bool:
         COMPRESSION_SUFFIX.sub("", uri)
     ):
         return True
-    if kind != "text":
+    if kind not in ("text", "tsv", "csv"):
         return False
     with open_decompressed(uri) as stream:
         head = stream.read(_SAMPLE_BYTES)
@@ -89,12 +89,13 @@ def is_count_file(uri: str, encoding: str) -> bool:
         encoding = "utf-16"
     lines = head.decode(encoding, "replace").lstrip("\ufeff").splitlines()
     if "\\data\\" in lines[:20] and any(line.startswith("ngram ") for line in lines[:25]):
-        raise UserError(f"{uri} is an ARPA model; end its name in .arpa to use it as one.")
-    return _look_like_counts(lines)
+        raise UserError(f"{uri} is an ARPA model already; see `nextword convert`.")
+    return _look_like_counts(lines, is_table=kind != "text")
 
 
-def _look_like_counts(lines: list[str]) -> bool:
-    """Most lines must end in a number. Sentences may do so too, so that alone is not enough."""
+def _look_like_counts(lines: list[str], *, is_table: bool) -> bool:
+    """Most lines must end in a number. Sentences may do so too, so that alone is not enough, and
+    a table of texts with labels differs from counts by nothing but the markers."""
     rows = [line.replace('"', "").strip() for line in lines if line.strip()]
     counted = [(row, end.start()) for row in rows if (end := _ENDS_IN_NUMBER.search(row))]
     ngrams = {tuple(row[:end].split()) for row, end in counted} - {()}
@@ -103,11 +104,10 @@ def _look_like_counts(lines: list[str]) -> bool:
     has_prefixes = 2 * sum(ngram[:-1] in ngrams for ngram in longer) >= len(longer) > 0
     has_words = 2 * sum(ngram[0].isdecimal() for ngram in ngrams) < len(ngrams)
     has_tabs = all("\t" in line for line, _ in counted)
-    return 2 * len(counted) > len(rows) and (
-        has_markers
-        or (has_prefixes and (has_words or has_tabs))
-        or (has_tabs and len({*map(len, ngrams)}) == 1)
+    is_shaped_so = (has_prefixes and (has_words or has_tabs)) or (
+        has_tabs and len({*map(len, ngrams)}) == 1
     )
+    return 2 * len(counted) > len(rows) and (has_markers or (is_shaped_so and not is_table))
 
 
 def open_count_file(uri: str, encoding: str, tokenizer: Tokenizer) -> CountFile:

@@ -111,6 +111,11 @@ def file_source(file: CountFile, scratch: Folder) -> Source:
     listed = tuple(np.flatnonzero(tokens).tolist())
     highest = max(listed[-1], file.order or 0)
     is_complete = not balance[:, 1:highest].any()
+    if not is_complete:
+        note(
+            f"{file.uri} does not hold every n-gram of whole sentences: it was cut off by count, "
+            "cut short or made without markers. Its counts are taken as they stand."
+        )
     spellings = Spellings(*table.arrays()[2:])
     vocabulary, word_counts = Vocabulary.from_counts(spellings, word_counts)
     return Source(

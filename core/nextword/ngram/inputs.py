@@ -42,6 +42,7 @@ def open_inputs(
     `tokenizer` gives that of a count file that does not name its own.
     """
     inputs, texts = list[Input](), list[PathLike]()
+    may_be_counts = not (reading.format or reading.text_field)
     for location in _as_list(locations):
         if isinstance(location, Dataset | CountTables):
             inputs.append(stored_input(location.stored))
@@ -49,7 +50,7 @@ def open_inputs(
             stored = open_stored(location, dataset.KIND, counts.KIND)
             stored.check(checksums=stored.root.is_local)  # a changed count would pass unnoticed
             inputs.append(stored_input(stored))
-        elif not reading.format and (files := _count_files(location, reading.encoding)):
+        elif may_be_counts and (files := _count_files(location, reading.encoding)):
             inputs += [_file_input(uri, reading.encoding, tokenizer()) for uri in files]
         else:
             texts.append(location)

@@ -19,7 +19,7 @@ from nextword.storage.folder import Folder, damaged
 from nextword.text.codec import Codec
 from nextword.text.octets import kernel
 from nextword.text.spellings import Spellings
-from nextword.text.vocabulary import MARKERS, Vocabulary
+from nextword.text.vocabulary import BOS, EOS, UNK, Vocabulary
 from nextword.text.word_table import ABSENT, WordTable
 
 
@@ -170,8 +170,8 @@ def merge_vocabularies(sources: Sequence[Source]) -> tuple[Vocabulary, Counts, l
             for words in vocabularies
         ]
         return base, _added(sources, new_ids, len(base)), new_ids
-    union = WordTable()
-    union.add_words(*Spellings.of(MARKERS))
+    union, unknowns = WordTable(), {words[words.unk_id] for words in vocabularies}
+    union.add_words(*Spellings.of([unknowns.pop() if len(unknowns) == 1 else UNK, BOS, EOS]))
     in_union = [union.add_words(*words.spellings) for words in vocabularies]
     spellings = Spellings(*union.arrays()[2:])
     merged, total = Vocabulary.from_counts(spellings, _added(sources, in_union, union.size))

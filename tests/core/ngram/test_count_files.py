@@ -122,6 +122,23 @@ def test_a_bad_line_is_named_and_nothing_is_left(bad):
     assert not Path("model").exists()
 
 
+def test_an_export_that_was_cut_short_gets_a_note(capfd):
+    write_counts(make_counts(make_dataset(LINES, "data"), "counts", order=3), "out.txt")
+    make_model("out.txt")
+    assert "cut short" not in capfd.readouterr().err
+
+    make_model(write_lines("out.txt", Path("out.txt").read_text().splitlines()[:-1]))
+
+    assert "cut short" in capfd.readouterr().err
+
+
+def test_counts_saved_as_a_table_are_never_taken_for_a_corpus():
+    assert_agrees(make_model(write_lines("in.tsv", count_lines(COUNTS))), Oracle(COUNTS, 3), TEXT)
+    with pytest.raises(UserError, match="line 1,"):
+        make_model(write_lines("in.csv", ["ngram,count", *count_lines(COUNTS, ",")]))
+    assert not is_count_file(write_lines("in.tsv", ["text\tlabel", "yes\t1", "no\t0"]), "utf-8")
+
+
 def test_a_parquet_row_without_a_count_is_named():
     parquet.write_table(pa.table({"ngram": ["a", "a 5"], "count": [1, None]}), "in.parquet")
 
@@ -168,5 +185,5 @@ def test_an_arpa_file_under_another_name_is_not_taken_for_a_corpus():
 
     with pytest.raises(UserError, match="is an ARPA model"):
         make_model("lm.txt")
-    with pytest.raises(UserError, match="names a compressed file"):
+    with pytest.raises(UserError, match="cannot write"):
         make_model(write_lines("text.txt", LINES), "lm.gz")
