@@ -34,3 +34,18 @@ class PackedProduct:
     def __call__(self, inputs: Tensor) -> Tensor:
         linear = torch.ops.mkldnn._linear_pointwise
         return linear(inputs.contiguous(), self._weight, self._bias, "none", [], "")
+
+
+def is_faster_by_onednn(left: Tensor) -> bool:
+    """Torch already sends bf16 there, and a thin product does not repay the weight's layout."""
+    return left.dtype == torch.float32 and min(left.shape) >= 64 and has_onednn(left)
+
+
+def multiply_into(out: Tensor, left: Tensor, right: Tensor, start: Tensor | None = None) -> Tensor:
+    """Set `out` to `start + left @ right`. `start` may be a row, or `out` itself."""
+    if is_faster_by_onednn(left):
+        product = torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+        return out.copy_(product) if start is None else torch.add(product, start, out=out)
+    if start is None:
+        return torch.mm(left, right, out=out)
+    return torch.addmm(start, left, right, out=out)

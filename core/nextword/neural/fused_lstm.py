@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nextword.neural.devices import PackedProduct, has_onednn, has_triton
+from nextword.neural.devices import PackedProduct, has_onednn, has_triton, multiply_into
 
 _CELL_MODULES = {"cpu": "nextword.neural.lstm_cell_cpu", "cuda": "nextword.neural.lstm_cell_cuda"}
 
@@ -96,5 +96,6 @@ class _Recurrence(torch.autograd.Function):
                 d_read.copy_(packed(step_d_gates))
             elif step:
                 torch.mm(step_d_gates, weight, out=d_read)
-        d_weight = d_gates.flatten(0, 1).T @ reads[:-1].flatten(0, 1)
+        d_weight = torch.empty_like(weight)
+        multiply_into(d_weight, d_gates.flatten(0, 1).T, reads[:-1].flatten(0, 1))
         return d_gates, d_weight, None, None, None, None

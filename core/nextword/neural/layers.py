@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from nextword.neural.config import NetworkConfig
+from nextword.neural.devices import is_faster_by_onednn
 from nextword.neural.dropout import dropout, dropout_mask
 from nextword.neural.fused_lstm import can_fuse, fused_lstm
 
@@ -66,7 +67,12 @@ class Recurrent(nn.Module):
             hidden_weight = dropout(hidden_weight, config.weight_dropout)
             if config.state_dropout:
                 mask = dropout_mask(state[0].shape, config.state_dropout, inputs)
-        driven = linear(inputs, weight, bias)  # (time, lanes, gates * units)
+        if not plain and is_faster_by_onednn(rows := inputs.flatten(0, 1)):
+            driven = (
+                linear(rows.to_mkldnn(), weight, bias).to_dense().unflatten(0, inputs.shape[:2])
+            )
+        else:
+            driven = linear(inputs, weight, bias)  # (time, lanes, gates * units)
         if isinstance(self, Lstm) and not plain and can_fuse(driven):
             return fused_lstm(driven, hidden_weight, state, keep, mask)
 

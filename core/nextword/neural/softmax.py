@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from nextword.errors import UserError
-from nextword.neural.devices import has_triton
+from nextword.neural.devices import has_triton, multiply_into
 
 NEVER = -1e4  # a bias whose word gets a probability, and so a gradient, of exactly 0
 
@@ -93,10 +93,10 @@ class _CrossEntropy(torch.autograd.Function):
         for rows in _row_blocks(features, len(weight)):
             part, earlier = features[rows], 0 if block is None else 1
             block = part.new_empty(len(part), len(weight)) if block is None else block[: len(part)]
-            torch.addmm(bias, part, weight.T, out=block)
+            multiply_into(block, part, weight.T, bias)
             _gradient_in_place(block, targets[rows], losses[rows])
-            torch.mm(block, weight, out=d_features[rows])
-            d_weight.addmm_(block.T, weighted[rows], beta=earlier)
+            multiply_into(d_features[rows], block, weight)
+            multiply_into(d_weight, block.T, weighted[rows], d_weight if earlier else None)
             d_bias.addmm_(narrow_weights[None, rows], block, beta=earlier)
         ctx.save_for_backward(d_features.mul_(narrow_weights[:, None]), d_weight, d_bias[0])
         ctx.mark_non_differentiable(losses)

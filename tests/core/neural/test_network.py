@@ -7,6 +7,9 @@ from torch.testing import assert_close
 
 from neural_support import BOS, EOS, FAMILIES, WORDS, on_each_device, random_ids, random_network
 from nextword.neural import softmax
+from nextword.neural.network import Network
+from nextword_training.initialisation import initialise
+from nextword_training.recipe import Recipe
 
 
 def gradients(network, ids, keep=None, *, plain=False):
@@ -84,6 +87,16 @@ def test_fast_paths_give_the_loss_and_gradients_of_plain_float64(
     network.compute_dtype = dtype
     for name, value in gradients(network.to(device), ids, keep).items():
         assert (value - expected[name]).norm() <= tolerance * expected[name].norm(), name
+
+
+def test_products_wide_enough_for_onednn_give_the_gradients_of_plain_float64(monkeypatch):
+    recipe = Recipe(hidden_dim=70, layers=2, init_range=0.1)
+    network, ids = Network(recipe, 90, BOS, EOS), random_ids(21, 7)
+    initialise(network, recipe, torch.ones(90), seed=0)
+    expected = gradients(copy.deepcopy(network).double(), ids, plain=True)
+    monkeypatch.setattr(softmax, "_row_blocks", lambda *_: [slice(70), slice(70, 140)])
+    for name, value in gradients(network, ids).items():
+        assert (value - expected[name]).norm() <= 1e-5 * expected[name].norm(), name
 
 
 @on_each_device
