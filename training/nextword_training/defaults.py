@@ -82,8 +82,12 @@ def _size_and_length(fixed: dict[str, Any], work: Workload) -> tuple[dict[str, A
         rate = work.flops / (6 * weights(width))
         return seconds * min(rate, work.flops / (6e7 if work.on_gpu else 4e6))  # overheads set in
 
-    # The widest model that the text can fill and that the budget can feed.
-    fitting = [w for w in _WIDTHS if weights(w) <= min(30 * work.tokens, tokens_seen(w) / 2)]
+    def fits(width: int) -> bool:
+        """The text can fill it and the budget can feed it. Up to 256, width beats more reading."""
+        tokens_per_weight = 2 if width > 256 else 0.7
+        return weights(width) <= min(30 * work.tokens, tokens_seen(width) / tokens_per_weight)
+
+    fitting = filter(fits, _WIDTHS)
     width = fixed.get("hidden_dim", max([128 if work.tokens > 50_000 else _WIDTHS[0], *fitting]))
     most_epochs = 4 if work.is_fine_tuning else _MOST_EPOCHS
     epochs = min(tokens_seen(width) / work.tokens, most_epochs)

@@ -36,7 +36,7 @@ class Report:
     def announce(self, at: Position, seconds_left: float) -> None:
         if self.log and self._bar is None:
             note(
-                f"{at.last_step:,} steps ({at.last_step / self.steps_per_epoch:.1f} epochs): "
+                f"{at.last_step:,} steps ({at.last_step / self.steps_per_epoch:.3g} epochs): "
                 f"about {duration(seconds_left)} to go."
             )
             total, done = at.last_step * self.step_tokens, at.step * self.step_tokens

@@ -164,7 +164,7 @@ class _Run:
             pace=Pace(
                 budget_seconds=settings.max_minutes and 60 * settings.max_minutes,
                 validate_every=recipe.validate_every or min(max(per_epoch, 50), 5000),
-                validation_steps=validation.tokens / step_tokens / 2 if validation else 0,
+                validation_steps=validation.tokens / step_tokens / 3 if validation else 0,
                 closing_validations=4 if recipe.calibrate else 1,
             ),
             report=Report(self.log, per_epoch, step_tokens),
@@ -191,7 +191,7 @@ class _Run:
             "context": recipe.context,
             "parameters": parameters,
             "steps": at.step,
-            "epochs": round(at.step / per_epoch, 2),
+            "epochs": round(at.step / per_epoch, 4),
             "valid_perplexity": valid_loss and perplexity(valid_loss),
             "dataset": self.lineage,
         }
@@ -208,7 +208,7 @@ class _Run:
         self.log.update(status="finished")
         figure = info["valid_perplexity"]
         note(
-            f"Trained {output.root} for {info['steps']:,} steps ({info['epochs']:g} epochs) in "
+            f"Trained {output.root} for {info['steps']:,} steps ({info['epochs']:.4g} epochs) in "
             f"{duration(time.time() - started)}"
             + (f"; validation perplexity {figure:.1f}." if figure else ".")
         )
