@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from plain_loop import PlainLoop
 
 from nextword.storage.dataset import Dataset
+from plain_loop import PlainLoop
 
 
 def main() -> None:
