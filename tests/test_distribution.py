@@ -53,8 +53,10 @@ for name in sys.argv[1].split():
     sys.modules[name] = None  # as if it were not installed
 import nextword
 assert "unpacked" in nextword.__file__ and "nextword-core" in pydoc.render_doc(nextword)
-model = nextword.load(sys.argv[2] + "/ngram")
-print(model.score("a") < 0, len(model.suggest("a", k=2)), nextword.evaluate(model, ["a"]).tokens)
+for model in map(nextword.load, [sys.argv[2] + "/ngram", sys.argv[2] + "/lstm-quantized"]):
+    tokens = nextword.evaluate(model, ["a"]).tokens
+    print(model.score("a") < 0, len(model.suggest("a", k=2)), tokens, end=";")
+print()
 neural = sys.argv[2] + "/lstm"
 for call, *words in (("load", neural), ("load", "models:/a/1"), ("prepare", "a", "b")):
     try:
@@ -64,7 +66,9 @@ for call, *words in (("load", neural), ("load", "models:/a/1"), ("prepare", "a",
 """
 
 
-def test_the_core_alone_queries_ngram_models_and_names_what_it_lacks(tmp_path, monkeypatch):
+def test_the_core_alone_queries_ngram_and_int8_models_and_names_what_it_lacks(
+    tmp_path, monkeypatch
+):
     command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
     subprocess.run([*command, ROOT / "core"], check=True, capture_output=True)
     zipfile.ZipFile(*tmp_path.glob("nextword_core-*.whl")).extractall("unpacked")
@@ -74,7 +78,7 @@ def test_the_core_alone_queries_ngram_models_and_names_what_it_lacks(tmp_path, m
     command = [sys.executable, "-c", CORE_ALONE, " ".join(absent), ROOT / "tests/formats/v1"]
     queried, neural, registered, prepared = subprocess.check_output(command, text=True).splitlines()
 
-    assert queried == "True 2 2"
+    assert queried == "True 2 2;True 2 2;"
     assert "extra `neural`" in neural and "install the package `mlflow`" in registered
     assert "not part of nextword-core" in prepared
 

@@ -9,11 +9,13 @@ from nextword.errors import UserError
 from nextword.executor import Executor
 from nextword.loading import load
 from nextword.ngram import toolkit
-from nextword.ngram.arpa import is_arpa_source
+from nextword.ngram.arpa import is_arpa, is_arpa_source, refuse_foreign_ending
+from nextword.ngram.model import HistoryModel
 from nextword.progress import note
 from nextword.storage.compression import uncompressed_name
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import held_kind
+from nextword_cli import quantizing
 from nextword_serving.settings import OnnxSettings
 
 
@@ -56,6 +58,11 @@ def _write_model(asked: Conversion) -> toolkit.Written:
             f"{os.fspath(source)} holds counts; end OUT in .txt or .parquet, or estimate a model "
             "from them with `nextword ngram`."
         )
+    if quantize and not is_arpa(out) and not is_arpa_source(source):
+        refuse_foreign_ending(out)
+        source = load(source, tokenizer, executor=executor)
+        if not isinstance(source, HistoryModel):
+            return toolkit.summary(quantizing.quantize(source, Folder.at(out), executor))
     return toolkit.convert(source, out, quantize=quantize, tokenizer=tokenizer, executor=executor)
 
 

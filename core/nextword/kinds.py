@@ -26,6 +26,9 @@ KINDS = {
     "neural": Kind(
         facts.NeuralFacts, reports.listed_facts, "neural.cpu.inference:PackedModel.open"
     ),
+    "neural-quantized": Kind(
+        facts.NeuralFacts, reports.listed_facts, "neural.int8.model:Int8Model.open"
+    ),
     "ngram-quantized": Kind(
         facts.NgramFacts, reports.ngram_report, "ngram.quantized.model:QuantizedModel"
     ),
@@ -41,7 +44,8 @@ def open_model(location: PathLike | Folder) -> LanguageModel:
     except ModuleNotFoundError as error:
         raise SetupError(
             f"{stored.root} is a {stored.manifest.kind} model, which needs the package "
-            f"{error.name}; install nextword-core's extra `neural`, or the whole of nextword."
+            f"{error.name}; install nextword-core's extra `neural`, or the whole of nextword. "
+            "The copy that `nextword convert --quantize` makes needs neither."
         ) from None
     return opener(stored.on_disk())
 

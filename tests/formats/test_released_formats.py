@@ -32,6 +32,12 @@ def test_a_model_gives_the_scores_that_it_gave_when_written(name):
     assert_scores(V1 / name, name)
 
 
+def test_a_quantised_neural_model_scores_nearly_as_the_model_that_it_was_made_from():
+    open_stored(V1 / "lstm-quantized").check(checksums=True)
+    scores = nextword.load(V1 / "lstm-quantized").score(EXPECTED["lines"])
+    np.testing.assert_allclose(scores, EXPECTED["scores"]["lstm"], rtol=0.005)
+
+
 @pytest.mark.parametrize("source", ["dataset", "counts"])
 def test_a_dataset_and_its_counts_give_the_same_model_again(source, cli):
     cli("ngram", V1 / source, "--order", 3, "--out", "model")

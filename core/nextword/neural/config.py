@@ -1,10 +1,11 @@
 """A network's architecture and dropout rates."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal
 
 from nextword.errors import UserError
-from nextword.settings import Settings, setting
+from nextword.settings import Settings, from_dict, setting
 
 FAMILIES = {
     "lstm": "nextword.neural.layers:Lstm",
@@ -90,3 +91,9 @@ class NetworkConfig(Settings):
         if self.tied and self.layer_dims[-1] != self.input_dim:
             return self.input_dim
         return self.projection
+
+
+def stored_config(settings: Mapping[str, Any]) -> NetworkConfig:
+    """Return the architecture that a manifest's settings hold among those of training."""
+    keys = settings.keys() & {field.name for field in fields(NetworkConfig)}
+    return from_dict(NetworkConfig, {key: settings[key] for key in keys})

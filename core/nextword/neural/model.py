@@ -1,7 +1,6 @@
 """A trained network behind the common model interface, and its stored form."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +11,10 @@ from torch import Tensor
 
 from nextword.errors import UserError
 from nextword.model import LanguageModel
-from nextword.neural.config import NetworkConfig
+from nextword.neural.config import NetworkConfig, stored_config
 from nextword.neural.layers import State
 from nextword.neural.network import Network
 from nextword.query.ranking import Ids, Logprobs
-from nextword.settings import from_dict
 from nextword.storage.facts import NeuralFacts
 from nextword.storage.folder import FileEntry, Folder
 from nextword.storage.manifest import Stored
@@ -55,8 +53,7 @@ def save_network(network: Network, codec: Codec, folder: Folder) -> dict[str, Fi
 def load_network(stored: Stored) -> tuple[Network, Codec]:
     codec, settings = Codec.load(stored.data), stored.manifest.settings
     try:
-        keys = settings.keys() & {field.name for field in fields(NetworkConfig)}
-        config = from_dict(NetworkConfig, {key: settings[key] for key in keys})
+        config = stored_config(settings)
         weights = safetensors.torch.load_file(stored.data.path(WEIGHTS))
         if config.layers > len(weights):
             raise ValueError("more layers than weights")

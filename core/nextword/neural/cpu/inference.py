@@ -20,10 +20,9 @@ from nextword.neural.devices import PackedProduct, has_onednn
 from nextword.neural.layers import Recurrent, State
 from nextword.neural.model import History, NeuralModel
 from nextword.neural.network import Network
+from nextword.neural.prefix_tree import Levels, prefix_tree, span_groups
 from nextword.neural.softmax import FullSoftmax
 from nextword.query.ranking import Ids, Logprobs
-
-Levels = list[tuple[Tensor, Tensor]]  # see `_prefix_tree`
 
 _ROWS = 256  # rows in one matrix product
 _ROW_STEP = 16  # row counts are padded to multiples of this, as oneDNN compiles a kernel for each
@@ -86,10 +85,11 @@ class _PackedNetwork:
         return torch.log_softmax(logits, 1, out=logits)
 
     def walk(self, words: Tensor, levels: Levels, root: History) -> Iterator[Tensor]:
-        """Yield the features of a tree's prefixes in blocks, in `_prefix_tree`'s numbering."""
+        """Yield the features of a tree's prefixes in blocks, in `prefix_tree`'s numbering."""
         yield root.features
         driven, hidden = self.drive(words), root.hidden
-        for parents, read in levels:
+        for level in levels:
+            parents, read = map(torch.from_numpy, level)
             following = tuple(part.new_empty(len(read), part.shape[1]) for part in hidden)
             for rows in (slice(start, start + _ROWS) for start in range(0, len(read), _ROWS)):
                 before = tuple(part.index_select(0, parents[rows]) for part in hidden)
@@ -183,7 +183,7 @@ class PackedModel(NeuralModel):
         if not self._packed:
             return super().score_tokens(ids, offsets, state)
         logprobs = np.empty(len(ids), np.float32)
-        for bounds in _groups(offsets, _TREE_VALUES // self.network.config.hidden_dim):
+        for bounds in span_groups(offsets, _TREE_VALUES // self.network.config.hidden_dim):
             tokens, bounds = slice(bounds[0], bounds[-1]), bounds - bounds[0]
             if bounds[-1] > _LEAST_SPANS * np.diff(bounds).max():
                 found = self._score_tree(self._packed, ids[tokens], bounds, state or self.start())
@@ -196,37 +196,9 @@ class PackedModel(NeuralModel):
         self, packed: _PackedNetwork, ids: Ids, offsets: NDArray[np.int64], root: History
     ) -> Logprobs:
         words, numbers = np.unique(ids, return_inverse=True)
-        levels, nodes = _prefix_tree(numbers, offsets)
+        levels, nodes = prefix_tree(numbers, offsets)
         features = packed.walk(self._tensor(words), levels, root)
         order, logprobs = np.argsort(nodes, kind="stable"), np.empty(len(ids), np.float32)
         rows, targets = self._tensor(nodes[order]), self._tensor(ids[order])
         logprobs[order] = packed.target_logprobs(features, rows, targets).numpy()
         return logprobs
-
-
-def _groups(offsets: NDArray[np.int64], tokens: int) -> Iterator[NDArray[np.int64]]:
-    """Yield the offsets of runs of consecutive spans: at most `tokens` tokens, or one long span."""
-    first = 0
-    while first < len(offsets) - 1:
-        last = max(int(np.searchsorted(offsets, offsets[first] + tokens, "right")) - 1, first + 1)
-        yield offsets[first : last + 1]
-        first = last
-
-
-def _prefix_tree(
-    ids: NDArray[np.int64], offsets: NDArray[np.int64]
-) -> tuple[Levels, NDArray[np.int64]]:
-    """Return the tree of the spans' distinct proper prefixes, and the prefix before each token.
-
-    A level holds the prefixes of one length, as their parents' indices in the level before and
-    their last ids. Prefixes are numbered level by level, and the empty one is 0.
-    """
-    levels, nodes, count, base = [], np.zeros(len(ids), np.int64), 1, int(ids.max()) + 1
-    places, ends, parents = offsets[:-1], offsets[1:], np.zeros(len(offsets) - 1, np.int64)
-    while (goes_on := places + 1 < ends).any():
-        places, ends = places[goes_on], ends[goes_on]
-        keys, parents = np.unique(parents[goes_on] * base + ids[places], return_inverse=True)
-        levels.append((torch.from_numpy(keys // base), torch.from_numpy(keys % base)))
-        places = places + 1
-        nodes[places], count = count + parents, count + len(keys)
-    return levels, nodes

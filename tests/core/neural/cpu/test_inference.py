@@ -5,6 +5,7 @@ import torch
 from nextword.neural.cpu import inference
 from nextword.neural.devices import has_onednn
 from nextword.neural.model import NeuralModel
+from nextword.neural.prefix_tree import prefix_tree
 from small_models import sentences
 
 SHAPES = [
@@ -62,7 +63,7 @@ def test_logits_far_from_zero_neither_overflow_nor_vanish(zoo, shift):
 def test_a_prefix_that_sentences_share_is_read_once():
     ids, offsets = np.array([5, 6, 7, 2, 5, 6, 8, 2, 9]), np.array([0, 4, 8, 8, 9])
 
-    levels, nodes = inference._prefix_tree(ids, offsets)
+    levels, nodes = prefix_tree(ids, offsets)
 
     assert [words.tolist() for _, words in levels] == [[5], [6], [7, 8]]
     assert nodes.tolist() == [0, 1, 2, 3, 0, 1, 2, 4, 0]
