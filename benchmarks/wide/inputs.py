@@ -25,6 +25,13 @@ COMPRESSORS = {kind.endings.split("|")[0]: kind.compress for kind in COMPRESSION
 WHITESPACE = PrepareSettings(tokenizer="whitespace", hold_out="none")
 NEURAL = {"recipe": "zaremba-small", "vocab_size": 10_000, "max_steps": 10}
 DOCUMENT_LINES = 10
+LINE_FORMS = {  # how each format holds a numbered line
+    "kaldi": "utt-{} {}",
+    "stm": "talk-{} 1 speaker 0.0 1.5 {}",
+    "subtitles": "{}\n00:00:01,000 --> 00:00:02,000\n{}\n",
+    "wiki": '<doc id="{}" url="" title="Title">\nTitle\n\n{}\n</doc>',
+    "html": '<p id="{}">{}</p>',
+}
 
 
 class Inputs:
@@ -97,6 +104,9 @@ class Inputs:
             path.write_bytes(COMPRESSORS[form](self.part("10").read_bytes()))
         elif form == "utf-16":
             path.write_text(self.train.read_text(encoding="utf-8"), encoding=form)
+        elif form in LINE_FORMS:
+            lines = (x.replace("<", "").replace("&", "") for x in read_lines(self.train))
+            self._write(path.name, (LINE_FORMS[form].format(*row) for row in enumerate(lines, 1)))
         elif form == "jsonl":
             self._write(path.name, (json.dumps({"text": text}) for text in documents))
         elif form == "tsv-unquoted":

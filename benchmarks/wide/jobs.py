@@ -115,7 +115,7 @@ def text_cases():
     yield preparing("icu, Chinese", "chinese", tokenizer="icu")
     yield own_tokenizer("a SentencePiece model", "pieces", sentencepiece_peer(None))
     yield own_tokenizer("a tokenizer.json", "huggingface", Peer("tokenizers", wordpiece_peer))
-    for form in FORMATS:
+    for form in [name for name in FORMATS if name != "counts"]:  # which `prepare` refuses
         yield preparing(form, f"text_{form}", format=form)
     for ending in COMPRESSORS:
         yield preparing(f".{ending}, a tenth", f"text_{ending}")
@@ -146,6 +146,8 @@ def ngram_cases():
     for ending in ("txt", "parquet"):
         yield job(f"count: from .{ending}", "count", f"countfile_{ending}", count)
         yield job(f"convert: counts to .{ending}", "convert", "counts", write_counts, f"x.{ending}")
+    call = partial(build_ngram, text_settings=PrepareSettings(format="counts"))
+    yield job("ngram: from a count file", "ngram", "countfile_txt", call, "x", {"format": "counts"})
     for method in SMOOTHERS:
         call = partial(build_ngram, settings=NgramSettings(smoothing=method))
         yield job(f"ngram: counts to {method}", "ngram", "counts", call, "x", {"smoothing": method})
