@@ -53,5 +53,6 @@ def leftovers(location):
     root = stored.root
     found = root.filesystem.get_file_info(fs.FileSelector(root.path(), recursive=True))
     listed = {stored.data.path(name) for name in stored.manifest.files}
-    listed |= {root.path(name) for name in ("manifest.json", ".nextword", ".nextword.lock")}
+    listed |= {root.path(name) for name in ("manifest.json", "lineage.json")}
+    listed |= {root.path(name) for name in (".nextword", ".nextword.lock")}
     return sorted({info.path for info in found if info.is_file} - listed)

@@ -15,6 +15,7 @@ from nextword.executor import Executor
 from nextword.progress import note
 from nextword.storage.compression import compression_of
 from nextword.storage.folder import Folder
+from nextword.storage.lineage import BLOCK_BYTES, SourceFile, file_checksum
 from nextword.storage.manifest import MANIFEST, fingerprint_of
 from nextword.storage.output import check_claimable, claim, remove_if_unused
 from nextword.text.reading import tables
@@ -54,6 +55,7 @@ class Corpus:
     chunks: list[Chunk]  # in the corpus's order
     chunk_bytes: int
     fingerprint: str  # of the files' bytes, formats and groups, and not of where they lie
+    files: list[SourceFile]
 
 
 class _Range(NamedTuple):
@@ -68,10 +70,18 @@ class _Range(NamedTuple):
         return self.stop - self.start == self.size
 
 
+class _Block(NamedTuple):
+    """A stretch of a file with one digest. One task reads it, and the ranges that start in it."""
+
+    uri: str
+    start: int
+    stop: int
+    ranges: list[_Range]
+
+
 class _Finding(NamedTuple):
     """What is learnt of a range. Positions count from the start of the file."""
 
-    digest: str
     layout: dict[str, Any] | None  # of the file, for its first range
     first_line_end: int | None = None
     last_line_end: int | None = None
@@ -137,22 +147,23 @@ def _plan(
 ) -> Corpus:
     total = sum(size for _, _, size in files)
     step = chunk_bytes or min(max(total // 16 + 1, 1 << 20), 16 << 20)
-    ranges = [
-        _Range(group, file, start, min(start + step, size), size)
-        for group, file, size in files
-        for start in range(0, size or 1, step)
-    ]
-    sizes = [each.stop - each.start for each in ranges]
+    blocks = [block for each in files for block in _blocks(*each, step)]
+    ranges = [each for block in blocks for each in block.ranges]
+    sizes = [block.stop - block.start for block in blocks]
     batches = _batches(sizes, [""] * len(sizes), step)
     found = executor.map(
         "inspect",
         partial(_inspect, settings),
-        [ranges[batch] for batch in batches],
+        [blocks[batch] for batch in batches],
         work,
         sizes=[sum(sizes[batch]) for batch in batches],
         unit="B",
     )
-    findings = [_Finding(*finding) for finding in chain.from_iterable(found)]
+    findings, digests = list[_Finding](), list[list[str]]()  # the digests are by file
+    for block, (digest, its_findings) in zip(blocks, chain.from_iterable(found), strict=True):
+        findings += [_Finding(*finding) for finding in its_findings]
+        digests += [] if block.start else [[]]
+        digests[-1].append(digest)
     firsts = [index for index, each in enumerate(ranges) if each.start == 0]
     parts, remarks = [], set[str]()
     for (group, file, size), (first, end) in zip(
@@ -166,8 +177,26 @@ def _plan(
         note(remark)
     kinds = [(part.group, part.weight) for part in parts]
     chunks = [_joined(parts[at]) for at in _batches([part.size for part in parts], kinds, step)]
-    identity = [(each.group, *finding[:2]) for each, finding in zip(ranges, findings, strict=True)]
-    return Corpus(chunks, step, fingerprint_of(identity))
+    sources = [
+        SourceFile(uri=file.name or file.uri, size=size, checksum=checksum, role=split or "train")
+        for ((split, _), file, size), checksum in zip(
+            files, map(file_checksum, digests), strict=True
+        )
+    ]
+    identity = [
+        (group, source["checksum"], findings[first].layout)
+        for (group, _, _), source, first in zip(files, sources, firsts, strict=True)
+    ]
+    return Corpus(chunks, step, fingerprint_of(step, identity), sources)
+
+
+def _blocks(group: tuple[str, int], file: FileRange, size: int, step: int) -> list[_Block]:
+    starts = range(0, size or 1, BLOCK_BYTES)
+    blocks = [_Block(file.uri, start, min(start + BLOCK_BYTES, size), []) for start in starts]
+    for start in range(0, size or 1, step):
+        each = _Range(group, file, start, min(start + step, size), size)
+        blocks[start // BLOCK_BYTES].ranges.append(each)
+    return blocks
 
 
 def _batches(sizes: Sequence[int], groups: Sequence[object], limit: int) -> list[slice]:
@@ -219,19 +248,30 @@ def _spans(
     ]
 
 
-def _inspect(settings: ReadSettings, ranges: list[_Range]) -> list[_Finding]:
-    findings = []
-    for each in ranges:
-        with open_file(each.file.uri) as stream:
-            if each.start:
-                stream.seek(each.start)
-            content = stream.read(each.stop - each.start)
-            if len(content) < each.stop - each.start:
-                raise UserError(f"{each.file.uri} is changing; wait until it is written.")
-            layout = None if each.start else _layout(stream, content[:NAMING_BYTES], each, settings)
-        ends = () if each.is_whole else _ends(content, each.start, settings)
-        findings.append(_Finding(xxhash.xxh3_64_hexdigest(content), layout, *ends))
-    return findings
+def _inspect(settings: ReadSettings, blocks: list[_Block]) -> list[tuple[str, list[_Finding]]]:
+    """Return each block's digest and the findings of its ranges, from one pass over its bytes."""
+    results = []
+    for block in blocks:
+        findings, first = [], block.ranges[0].start if block.ranges else block.stop
+        with open_file(block.uri) as stream:
+            digest = xxhash.xxh3_128(_read(stream, block.uri, block.start, first))
+            for each in block.ranges:
+                content = _read(stream, block.uri, each.start, each.stop)
+                digest.update(memoryview(content)[: block.stop - each.start])
+                head = content[:NAMING_BYTES]
+                layout = None if each.start else _layout(stream, head, each, settings)
+                ends = () if each.is_whole else _ends(content, each.start, settings)
+                findings.append(_Finding(layout, *ends))
+        results.append((digest.hexdigest(), findings))
+    return results
+
+
+def _read(stream: Any, uri: str, start: int, stop: int) -> bytes:
+    if start:
+        stream.seek(start)
+    if len(content := stream.read(stop - start)) < stop - start:
+        raise UserError(f"{uri} is changing; wait until it is written.")
+    return content
 
 
 def _ends(content: bytes, start: int, settings: ReadSettings) -> tuple[int | None, ...]:

@@ -11,7 +11,7 @@ from nextword.errors import UserError
 from nextword.executor import Executor
 from nextword.ngram.counting import count_tables
 from nextword.ngram.counting.count_tables import CountTables
-from nextword.ngram.counting.inputs import Input, Locations, open_inputs
+from nextword.ngram.counting.inputs import Input, Locations, open_inputs, origins_of
 from nextword.ngram.counting.sources import (
     Source,
     merge_vocabularies,
@@ -69,7 +69,9 @@ def count_inputs(
         raise UserError(f"{out} is one of the inputs; give --out another folder.")
     recorded = {field.name: getattr(settings, field.name) for field in fields(CountSettings)}
     fingerprints = {"sources": [given.fingerprint for given in inputs]}
-    with Output(out, count_tables.KIND, recorded, fingerprints) as output:
+    with Output(
+        out, count_tables.KIND, recorded, fingerprints, origins=origins_of(inputs)
+    ) as output:
         return CountTables(output.finished or _count(inputs, output, settings, executor))
 
 

@@ -10,7 +10,13 @@ from nextword.errors import UserError
 from nextword.executor import Executor
 from nextword.ngram.arpa import is_arpa, refuse_foreign_ending
 from nextword.ngram.counting.count_tables import CountTables
-from nextword.ngram.counting.inputs import COUNT_FILE_SETTINGS, Locations, open_inputs, stored_input
+from nextword.ngram.counting.inputs import (
+    COUNT_FILE_SETTINGS,
+    Locations,
+    open_inputs,
+    origins_of,
+    stored_input,
+)
 from nextword.ngram.estimation import Estimation
 from nextword.ngram.estimation.smoothing import smoother_class
 from nextword.ngram.settings import NgramSettings
@@ -113,7 +119,9 @@ def store_ngram(
         if texts:
             plan = stack.enter_context(planned([*texts], out, layout.KIND, reading, executor))
             recorded, fingerprints = plan.recorded | recorded, plan.inputs | fingerprints
-        output = stack.enter_context(Output(out, layout.KIND, recorded, fingerprints))
+        origins = origins_of(inputs, plan.corpus.files if texts else ())
+        output = Output(out, layout.KIND, recorded, fingerprints, origins=origins)
+        stack.enter_context(output)
         if output.finished:
             return output.finished
         facts: dict[str, Any] = {}

@@ -16,7 +16,8 @@ from nextword.query.sentences import sentences_of
 from nextword.query.token_scorer import Text, TokenScorer, sentence_batches
 from nextword.query_settings import Context
 from nextword.storage.folder import PathLike
-from nextword.storage.manifest import MANIFEST
+from nextword.storage.lineage import Origins
+from nextword.storage.manifest import LINEAGE, MANIFEST
 from nextword.storage.output import Output
 
 KIND = "mixture"
@@ -63,7 +64,8 @@ def mix(
     else:
         raise UserError("Give either weights or a text to tune them on.")
     inputs = {"members": [member.content_fingerprint for member in members]}
-    with Output(out, KIND, {"weights": shares.tolist()}, inputs) as output:
+    origins = Origins({"member": members})
+    with Output(out, KIND, {"weights": shares.tolist()}, inputs, origins=origins) as output:
         if output.finished:
             return MixtureModel.open(output.finished.on_disk())
         files = codec.save(output.data)
@@ -74,6 +76,7 @@ def mix(
         for index, member in enumerate(members):
             name = member_folder(index)
             copy = member.copy_to(output.data / name)
+            copy.root.delete(LINEAGE)  # the mixture's own lineage includes it
             subfolder = copy.data.uri.removeprefix(f"{output.data}/")
             files |= {f"{subfolder}/{file}": entry for file, entry in member.manifest.files.items()}
             files[f"{name}/{MANIFEST}"] = copy.root.entry(MANIFEST)

@@ -11,6 +11,7 @@ from nextword.errors import UserError
 from nextword.jit.byte_ops import frozen
 from nextword.storage.dataset import KIND, WORD_COUNTS, Dataset, read_shard, write_column
 from nextword.storage.folder import PathLike
+from nextword.storage.lineage import Origins
 from nextword.storage.manifest import fingerprint_of
 from nextword.storage.output import Output
 from nextword.storage.weights import Runs, weights_name
@@ -39,7 +40,8 @@ def leave_out(dataset: Dataset, lines: Sequence[str], out: PathLike) -> Dataset:
         )
     source = dataset.stored.verify()
     origin = {"dataset": dataset.fingerprint, "left_out": fingerprint_of(list(lines))}
-    with Output(out, KIND, source.manifest.settings, source.manifest.inputs | origin) as output:
+    inputs, origins = source.manifest.inputs | origin, Origins({"dataset": [source]})
+    with Output(out, KIND, source.manifest.settings, inputs, origins=origins) as output:
         if output.finished:
             return Dataset(output.finished)
         rewritten = {

@@ -19,6 +19,7 @@ from nextword.storage.staging import staged
 from nextword.storage.verified import cache_folder, verify_changed
 
 MANIFEST = "manifest.json"
+LINEAGE = "lineage.json"
 MARKER = ".nextword"
 FORMAT_VERSION = 1
 # The newest that is read, by kind. A folder has it only if an older release would misread it.
@@ -45,7 +46,7 @@ def fingerprint_of(*values: Any) -> str:
 class Manifest:
     kind: str
     format_version: int = FORMAT_VERSION
-    fingerprint: str  # of the kind, the settings and the inputs; names the data subfolder
+    fingerprint: str  # names the data subfolder; see `Output.commit`
     settings: dict[str, Any]
     inputs: dict[str, Any]
     files: dict[str, FileEntry]  # by name within the data subfolder
@@ -113,12 +114,14 @@ class Stored:
             raise damaged(self.data / name, _ALTERED)
 
     def copy_to(self, target: Folder) -> "Stored":
-        """Copy the manifest and its files, checking each. Other files stay behind."""
+        """Copy the manifest, its files and the lineage, checking each file. Others stay behind."""
         copy = Stored(target, self.manifest)
         target.require_space(self.size_bytes, copy.data)
         for name, entry in self.manifest.files.items():
             if copy.data.write_bytes(name, self.data.read_buffer(name)) != entry:
                 raise damaged(self.data / name, _ALTERED)
+        if self.root.exists(LINEAGE):
+            target.write_bytes(LINEAGE, self.root.read_buffer(LINEAGE))
         target.write_bytes(MANIFEST, self.manifest.to_json())
         return copy
 

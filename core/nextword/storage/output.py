@@ -1,8 +1,10 @@
 """A job's hold on its output folder: a rerun skips finished work, and a crash loses nothing."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from filelock import FileLock, Timeout
 from nextword.errors import SetupError, UserError
 from nextword.storage.folder import FileEntry, Folder, PathLike
 from nextword.storage.lease import LOCK, Lease, busy
+from nextword.storage.lineage import Origins, write_lineage
 from nextword.storage.manifest import (
     FORMAT_VERSION,
     MANIFEST,
@@ -29,6 +32,7 @@ from nextword.storage.staging import UNFINISHED, boot_id, flush
 # Raise a kind's number when its tasks, scratch files or results change their meaning. A rerun then
 # starts afresh, and reuses no work of an older release. Checkpoints must resume, so have none.
 _REVISIONS = {"dataset": 2, "counts": 2, "ngram": 2, "filtered": 2, "mixture": 1}
+_JOB = "job"  # in `info`: the job's fingerprint, where that does not name the data folder
 
 
 def check_claimable(root: Folder, kind: str) -> None:
@@ -84,7 +88,7 @@ class Output:
     `data` and `scratch` are named by the fingerprint of the settings and inputs, so what an
     interrupted run left there is safe to reuse, and the earlier output stays whole until `commit`.
     No rerun can succeed on input that was refused, so a UserError discards the work, unless it is
-    a SetupError or `keep_if_refused` is set.
+    a SetupError or `keep_if_refused` is set. `origins` become the folder's lineage.
     """
 
     def __init__(
@@ -95,8 +99,9 @@ class Output:
         inputs: Mapping[str, Any],
         *,
         keep_if_refused: bool = False,
+        origins: Origins | None = None,
     ) -> None:
-        self.root = Folder.at(location)
+        self.root, self.origins = Folder.at(location), origins or Origins()
         self.kind, self.settings, self.inputs = kind, dict(settings), dict(inputs)
         version = [FORMAT_VERSION, _REVISIONS[kind]] if kind in _REVISIONS else FORMAT_VERSION
         self.fingerprint = fingerprint_of(kind, version, self.settings, self.inputs)
@@ -149,17 +154,17 @@ class Output:
             raise
         except UserError:  # damaged, so `commit` replaces it
             return
-        if earlier.manifest.fingerprint != self.fingerprint:
+        if earlier.manifest.info.get(_JOB, earlier.manifest.fingerprint) != self.fingerprint:
             return
         try:
             earlier.verify() if self.root.is_local else earlier.check()
         except UserError:  # damaged, so the job builds it again
             self.scratch.delete()
             self.root.delete(MANIFEST)
+            earlier.data.delete()
             self.data.delete()
         else:
-            self.finished = earlier
-            self._sweep()
+            self._finish(earlier)
 
     def require_space(self, size: float) -> None:
         """Refuse now if the disk cannot hold `size` bytes of data and scratch files."""
@@ -178,6 +183,7 @@ class Output:
             files=dict(sorted(files.items())),
             info=json.loads(json.dumps(info)),  # as it will be read
         )
+        manifest.info.pop(_JOB, None)
         if self._lease:
             self._lease.check()
         try:
@@ -188,21 +194,46 @@ class Output:
                 f"Files that this job had written to {self.data} are gone or have changed; run it "
                 "again, and it will start afresh."
             ) from None
+        stored = Stored(self.root, manifest)
+        if self.kind == "dataset" and self.root.is_local:
+            stored = self._named_by_content(stored)
         if self.root.is_local and self._is_durable:  # the files, then the folders that name them
-            paths, top = [Path(self.data.path(name)) for name in files], Path(self.root.uri).parent
+            paths = [Path(stored.data.path(name)) for name in files]
+            top = Path(self.root.uri).parent
             folders = {parent for path in paths for parent in path.parents} - set(top.parents)
             for path in [*paths, *folders]:
                 flush(path)
-        self.root.write_bytes(MANIFEST, manifest.to_json())
-        self.finished = Stored(self.root, manifest)
-        self._sweep()
-        return self.finished
+        self.root.write_bytes(MANIFEST, stored.manifest.to_json())
+        return self._finish(stored)
 
-    def _sweep(self) -> None:
+    def _named_by_content(self, stored: Stored) -> Stored:
+        """Link the files into a folder named by their content, whose fingerprint every report has.
+
+        The job's own folder stays whole until the manifest is written, so a kill loses nothing.
+        A disk without hard links keeps the job's name, as an object store does.
+        """
+        info = stored.manifest.info | {_JOB: self.fingerprint}
+        manifest = replace(stored.manifest, fingerprint=stored.content_fingerprint, info=info)
+        named, link = Stored(self.root, manifest), Path(self.data.path(".link"))
+        Path(named.data.uri).mkdir(exist_ok=True)
+        for name in manifest.files:
+            link.unlink(missing_ok=True)
+            try:
+                os.link(self.data.path(name), link)
+            except OSError:
+                return stored
+            link.replace(named.data.path(name))  # the earlier output may have the same content
+        return named
+
+    def _finish(self, stored: Stored) -> Stored:
+        """Record the lineage, and delete scratch and the earlier output."""
+        self.finished = stored
+        write_lineage(stored, self.origins)
         for name in reversed(self.root.names()):  # a record of work goes before its data
-            if OUR_SUBFOLDER.fullmatch(name) and self.root / name != self.data:
+            if OUR_SUBFOLDER.fullmatch(name) and self.root / name != stored.data:
                 self.root.delete(name)
         if self.root.is_local:
-            root, data = Path(self.root.uri), Path(self.data.uri)
+            root, data = Path(self.root.uri), Path(stored.data.uri)
             for partial in [*root.glob(UNFINISHED), *data.rglob(UNFINISHED)]:
                 partial.unlink(missing_ok=True)
+        return stored

@@ -18,6 +18,7 @@ from nextword.model import LanguageModel
 from nextword.query.document_scores import DocumentScores, score_documents
 from nextword.settings import to_dict
 from nextword.storage.folder import Folder, PathLike
+from nextword.storage.lineage import Origins
 from nextword.storage.manifest import Stored, fingerprint_of
 from nextword.storage.output import Output
 from nextword.text.reading import document_lines, read_documents
@@ -129,7 +130,8 @@ def run(
     with planned_corpus({"": files}, settings, root, KIND, executor, whole_texts=True) as plan:
         names = fingerprint_of([file.uri for file in files])  # the output names each plain file
         inputs = {"corpus": plan.fingerprint, "names": names, "band": asdict(band)}
-        with Output(root, KIND, to_dict(settings), inputs) as output:
+        origins = Origins({"scorer": [model.stored]}, plan.files)
+        with Output(root, KIND, to_dict(settings), inputs, origins=origins) as output:
             if output.finished:
                 return output.finished
             shared: LanguageModel | str = model

@@ -24,6 +24,7 @@ from nextword.storage.dataset import (
     write_column,
 )
 from nextword.storage.folder import Folder, PathLike
+from nextword.storage.lineage import Origins
 from nextword.storage.manifest import fingerprint_of
 from nextword.storage.output import Output
 from nextword.text.codec import Codec
@@ -73,7 +74,8 @@ class Plan:
         }
 
     def write(self, out: PathLike | Folder) -> Dataset:
-        with Output(out, KIND, self.recorded, self.inputs) as output:
+        origins = Origins(files=self.corpus.files)
+        with Output(out, KIND, self.recorded, self.inputs, origins=origins) as output:
             if output.finished:
                 return Dataset(output.finished)
             output.require_space(self._least_space())

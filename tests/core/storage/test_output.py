@@ -87,7 +87,7 @@ def test_a_manifest_that_cannot_be_trusted_is_refused(change, message):
 def test_an_altered_manifest_is_named_and_then_rebuilt_but_a_newer_one_is_left():
     path = Path(build("one").root.path("manifest.json"))
     sound = path.read_text()
-    for altered in sound[:50], sound.replace('"info": {}', '"info": {"order": 3}'):
+    for altered in sound[:50], sound.replace('"info": {', '"info": {"order": 3, '):
         path.write_text(altered)
         with pytest.raises(UserError, match=r"manifest\.json (is damaged|has changed)"):
             open_stored("out")

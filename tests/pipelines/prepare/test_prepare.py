@@ -382,9 +382,9 @@ def test_a_shard_with_an_id_out_of_range_is_refused():
 
 def test_work_of_another_revision_is_not_reused(monkeypatch):
     source = write("a.txt", [" ".join(LINES[:50])])
-    first = run(source, chunk_bytes=256).stored.manifest.fingerprint
+    first = run(source, chunk_bytes=256).stored.manifest.info["job"]
     monkeypatch.setattr("nextword.storage.output._REVISIONS", {})
-    assert run(source, chunk_bytes=256).stored.manifest.fingerprint != first
+    assert run(source, chunk_bytes=256).stored.manifest.info["job"] != first
 
 
 @pytest.mark.parametrize("chunk_bytes", [None, 20_000])

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from nextword.errors import UserError
@@ -16,6 +16,7 @@ from nextword.settings import to_dict
 from nextword.storage import dataset
 from nextword.storage.dataset import Dataset
 from nextword.storage.folder import Folder, PathLike
+from nextword.storage.lineage import Origins, SourceFile, whole_file
 from nextword.storage.manifest import Stored, fingerprint_of, held_kind, open_stored
 from nextword.text.reading.files import NOTES, as_list, find_files, listed
 from nextword.text.settings import CorpusSettings, weights_of
@@ -34,6 +35,16 @@ class Input:
     tables: CountTables | None = None
     is_file: bool = False  # whose order is known only once it is read
     weight: int = 1
+    origins: Origins = field(default_factory=Origins)
+
+
+def origins_of(inputs: Sequence[Input], files: Sequence[SourceFile] = ()) -> Origins:
+    """Join the inputs' origins, and add the text `files` that are read beside them."""
+    folders: dict[str, list[Stored]] = {}
+    for given in inputs:
+        for role, stored in given.origins.folders.items():
+            folders.setdefault(role, []).extend(stored)
+    return Origins(folders, [*(file for given in inputs for file in given.origins.files), *files])
 
 
 def open_inputs(
@@ -75,13 +86,12 @@ def _weighted(given: Input, weight: int) -> Input:
 
 def stored_input(stored: Stored) -> Input:
     name, fingerprint = stored.root.uri, stored.content_fingerprint
+    given = partial(Input, name, fingerprint, origins=Origins({stored.manifest.kind: [stored]}))
     if stored.manifest.kind == dataset.KIND:
         text = Dataset(stored)
-        return Input(name, fingerprint, text.codec.tokenizer, lambda _: [stream_source(text)])
+        return given(text.codec.tokenizer, lambda _: [stream_source(text)])
     tables = CountTables(stored)
-    return Input(
-        name, fingerprint, tables.codec.tokenizer, lambda _: [table_source(tables)], tables
-    )
+    return given(tables.codec.tokenizer, lambda _: [table_source(tables)], tables)
 
 
 def _is_stored(place: Folder) -> bool:
@@ -109,9 +119,10 @@ def _count_files(location: PathLike, reading: CorpusSettings) -> tuple[list[str]
 
 
 def _file_input(files: list[CountFile]) -> Input:
+    entries = {file.uri: Folder.at(file.uri).entry("") for file in files}
     described = [
         [
-            Folder.at(file.uri).entry(""),
+            entries[file.uri],
             to_dict(file.reading),
             file.tokenizer.fingerprint,
             file.unknown_word,
@@ -120,5 +131,8 @@ def _file_input(files: list[CountFile]) -> Input:
         ]
         for file in files
     ]
-    read = partial(file_sources, files)
-    return Input(files[0].uri, fingerprint_of(described), files[0].tokenizer, read, is_file=True)
+    origins = Origins(files=[whole_file(Folder.at(u), e, "counts") for u, e in entries.items()])
+    first, read = files[0], partial(file_sources, files)
+    return Input(
+        first.uri, fingerprint_of(described), first.tokenizer, read, is_file=True, origins=origins
+    )
