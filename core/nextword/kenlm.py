@@ -13,7 +13,7 @@ from typing import NamedTuple
 from nextword.errors import UserError
 from nextword.loading import load
 from nextword.ngram.kenlm_kernels import NO_HISTORY
-from nextword.ngram.model import HistoryModel
+from nextword.ngram.model import MarkovModel
 
 __all__ = [
     "ARPALoadComplain",
@@ -85,7 +85,7 @@ class Model:
             model = load(name)
         except UserError as error:
             raise OSError(f"Cannot read model '{name}' ({error})") from None
-        if not isinstance(model, HistoryModel):
+        if not isinstance(model, MarkovModel):
             raise OSError(f"Cannot read model '{name}' (it is not an n-gram model)")
         self._model, self.order = model, model.order
         self.path = os.fsencode(name if ":/" in name else os.path.abspath(name))

@@ -75,6 +75,14 @@ def _is_space(byte: int) -> bool:
     return (byte == SPACE) | ((byte >= 9) & (byte <= 13))
 
 
+@helper
+def word_end(text: Any, start: int) -> int:
+    """Return the position of the first ASCII white space from `start` on, or the text's length."""
+    while start < len(text) and not _is_space(text[start]):
+        start += 1
+    return start
+
+
 @cached_jit(allocates=True, nogil=False)
 def sentence(
     tree: int | None,
@@ -90,9 +98,7 @@ def sentence(
     ids = np.empty(len(text) // 2 + 3, np.uint32)
     ids[0], size, end = bos, 1, 0
     while end < len(text):
-        start = end
-        while end < len(text) and not _is_space(text[end]):
-            end += 1
+        start, end = end, word_end(text, end)
         if end > start:
             ids[size], size = find_word(words, text, start, end, unk), size + 1
         end += 1

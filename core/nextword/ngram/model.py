@@ -1,5 +1,6 @@
-"""The base class of the exact and the quantised n-gram model."""
+"""The base classes of the n-gram models."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from types import ModuleType
@@ -27,35 +28,18 @@ _ONE_SPAN = np.zeros(1, np.int64)
 _NO_IDS = np.zeros(0, np.uint32)
 
 
-class HistoryModel(LanguageModel):
-    """A stored model whose state is the last order - 1 ids of the sentence, `<s>` included."""
+class MarkovModel(LanguageModel):
+    """A model whose state is the last order - 1 ids of the sentence, `<s>` included."""
 
     carries_state = False
     is_quick = True
-    stored: Stored
-    unigrams: Logprobs
-    has_arpa_form = True
     address: int  # of the table through which the kernels read the model
-    addresses: tuple[int | None, int | None]  # (tree, trie) for `kenlm_kernels`; one is None
-
-    # A subclass supplies its kernels, which have the same signatures for a tree and for a trie.
-    _next_words: ModuleType  # with `fill_logprobs`, `fill_listed` and `best_words`
     _batch_scoring: ModuleType  # with `score_spans`
-    _peaks: Logprobs  # `peaks_of` the unigrams
 
-    def __init__(self, stored: Stored) -> None:
-        self.stored, self.facts = stored, stored.facts(NgramFacts)
-        self.order, self.codec = self.facts["order"], Codec.load(stored.data)
-        if not 1 <= self.order <= MAX_ORDER:
-            raise damaged(stored.root / MANIFEST)
-        # `<s>` is never predicted, but an ARPA file lists a value for it.
-        self.bos_logprob = float(self.facts.get("bos_logprob", 0))
+    def __init__(self, order: int, codec: Codec) -> None:
+        self.order, self.codec = order, codec
         self._bos, self._eos = self.vocabulary.bos_id, self.vocabulary.eos_id
         self._start = np.array([self._bos], np.uint32)
-        self._markers = np.array([self.vocabulary.unk_id, self._bos, self._eos], np.uint32)
-
-    def __reduce__(self) -> tuple[type[Self], tuple[Stored]]:
-        return type(self), (self.stored,)  # its addresses mean nothing in another process
 
     def _summary(self) -> str:
         return f"{self.order}-gram model"
@@ -92,6 +76,50 @@ class HistoryModel(LanguageModel):
     def score_stream(self, ids: Ids, state: State) -> tuple[Logprobs, State]:
         return self.score_with_orders(ids, _ONE_SPAN, state)[0], self.read(state, ids)
 
+    def score_line(self, line: str) -> float:
+        # The kernel does not apply the tokenizer's rules for `<s>`, `</s>` and NUL.
+        if self._score_words and "s>" not in line and "\0" not in line:
+            return self._score_words(to_utf8(line), True, True) * NATS_PER_LOG10
+        return super().score_line(line)
+
+    @cached_property
+    def _score_words(self) -> Callable[[bytes, bool, bool], float] | None:
+        """The sentence kernel, if the tokenizer only splits at white space as that kernel does."""
+        return self.sentence_scorer() if self.codec.tokenizer == Tokenizer("whitespace") else None
+
+    @abstractmethod
+    def word_scorer(self) -> Callable[[Any, bytes, Any], tuple[float, int, bool]]:
+        """Return a call from (state, word, state to fill) to (log10 p, order, is unknown)."""
+
+    @abstractmethod
+    def sentence_scorer(self) -> Callable[[bytes, bool, bool], float]:
+        """Return a call from (words, with `<s>`, with `</s>`) to a log10 probability."""
+
+
+class HistoryModel(MarkovModel):
+    """A stored model whose n-grams can be listed: the exact tree or the quantised trie."""
+
+    stored: Stored
+    unigrams: Logprobs
+    has_arpa_form = True
+    addresses: tuple[int | None, int | None]  # (tree, trie) for `kenlm_kernels`; one is None
+
+    # A subclass supplies its kernels, which have the same signatures for a tree and for a trie.
+    _next_words: ModuleType  # with `fill_logprobs`, `fill_listed` and `best_words`
+    _peaks: Logprobs  # `peaks_of` the unigrams
+
+    def __init__(self, stored: Stored) -> None:
+        self.stored, self.facts = stored, stored.facts(NgramFacts)
+        super().__init__(self.facts["order"], Codec.load(stored.data))
+        if not 1 <= self.order <= MAX_ORDER:
+            raise damaged(stored.root / MANIFEST)
+        # `<s>` is never predicted, but an ARPA file lists a value for it.
+        self.bos_logprob = float(self.facts.get("bos_logprob", 0))
+        self._markers = np.array([self.vocabulary.unk_id, self._bos, self._eos], np.uint32)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Stored]]:
+        return type(self), (self.stored,)  # its addresses mean nothing in another process
+
     def next_logprobs(self, states: Sequence[State]) -> Logprobs:
         logprobs = np.empty((len(states), len(self.vocabulary)), np.float32)
         for state, row in zip(states, logprobs, strict=True):
@@ -121,31 +149,22 @@ class HistoryModel(LanguageModel):
         """For each id, and for one past the last, the total unigram probability of lower ids."""
         return np.append(0, np.cumsum(np.exp(self.unigrams, dtype=np.float64)))
 
-    def score_line(self, line: str) -> float:
-        # The kernel does not apply the tokenizer's rules for `<s>`, `</s>` and NUL.
-        if self._score_words and "s>" not in line and "\0" not in line:
-            return self._score_words(to_utf8(line), True, True) * NATS_PER_LOG10
-        return super().score_line(line)
-
-    @cached_property
-    def _score_words(self) -> Callable[[bytes, bool, bool], float] | None:
-        """The sentence kernel, if the tokenizer only splits at white space as that kernel does."""
-        return self.sentence_scorer() if self.codec.tokenizer == Tokenizer("whitespace") else None
-
     def word_scorer(self) -> Callable[[Any, bytes, Any], tuple[float, int, bool]]:
-        """Return a call from (state, word, state to fill) to (log10 p, order, is unknown)."""
         return self._bind(kenlm_kernels.step, NO_HISTORY, b"", NO_HISTORY)
 
     def sentence_scorer(self) -> Callable[[bytes, bool, bool], float]:
-        """Return a call from (words, with `<s>`, with `</s>`) to a log10 probability."""
         return self._bind(kenlm_kernels.sentence, b"", True, True)
 
     def _bind(self, kernel: Any, *examples: Any) -> Callable[..., Any]:
-        """Bind this model to the kernel's compiled entry point, valid while the model lives.
-
-        Calls skip Numba's dispatch and its type checks, so they must pass the types of `examples`.
-        """
         words = self.vocabulary
         facts = (not self.has_arpa_form, self.order, words.unk_id, self._bos, self._eos)
         known = (*self.addresses, words.table, (*facts, self.bos_logprob))
-        return partial(kernel.compile(tuple(map(typeof, (*known, *examples)))), *known)
+        return bind(kernel, known, examples)
+
+
+def bind(kernel: Any, known: Sequence[Any], examples: Sequence[Any]) -> Callable[..., Any]:
+    """Bind a model's arguments to a kernel's compiled entry point, valid while the model lives.
+
+    Calls skip Numba's dispatch and its type checks, so they must pass the types of `examples`.
+    """
+    return partial(kernel.compile(tuple(map(typeof, (*known, *examples)))), *known)

@@ -1,19 +1,19 @@
 """Reads an ARPA file into a model folder. It is streamed, so memory does not grow with it."""
 
-import json
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from nextword.errors import UserError
 from nextword.executor import Executor, ThreadExecutor, map_in_order
 from nextword.jit.byte_ops import NEWLINE, Bytes, count_lines
-from nextword.ngram.arpa import NATS_PER_LOG10, tokenizer_path
+from nextword.ngram.arpa import NATS_PER_LOG10
 from nextword.ngram.arpa.missing_prefixes import add_missing_ngrams
 from nextword.ngram.arpa.parsing import parse_lines
 from nextword.ngram.arpa.sections import Sections
+from nextword.ngram.tokenizer_file import choose_tokenizer, read_sides
 from nextword.ngram.tree import flat_ngrams, layout
 from nextword.ngram.tree.flat_ngrams import Listed, Spilled
 from nextword.ngram.tree.model import NgramModel
@@ -22,21 +22,15 @@ from nextword.progress import Progress, note
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import Stored
 from nextword.storage.output import Output
-from nextword.storage.side_files import notes_for
 from nextword.storage.temporary import temporary
 from nextword.text.codec import Codec
 from nextword.text.reading.opening import open_decompressed
-from nextword.text.tokenizers import Tokenizer, make_tokenizer
+from nextword.text.tokenizers import Tokenizer
 from nextword.text.vocabulary import Vocabulary
 from nextword.text.vocabulary.spellings import Spellings
 from nextword.text.vocabulary.word_table import WordTable
 
 _ABSENT_UNKNOWN_LOG10 = -100.0  # as KenLM has it
-
-
-class _Side(NamedTuple):
-    tokenizer: Tokenizer | None
-    vocabulary: str | None  # the fingerprint of the words that it was written for
 
 
 def read_arpa(
@@ -54,7 +48,7 @@ def read_arpa(
     if not file.info().is_file:
         cause = "is a folder, not an ARPA file" if file.exists() else "does not exist"
         raise UserError(f"{name} {cause}; check the path.")
-    sides = [_Side(make_tokenizer(tokenizer), None)] if tokenizer else _read_side_file(file)
+    sides = read_sides(file, tokenizer)
     with open_decompressed(file.uri) as stream:
         sections = Sections(stream, name)
         counts = sections.counts()
@@ -66,43 +60,13 @@ def read_arpa(
             ngrams = min(sum(counts[1:]), file.info().size)  # the header may be wrong
             output.require_space(ngrams * (4 * len(counts) + 12))  # each is shuffled, then stored
             reader = _Reader(sections, counts, output, executor or ThreadExecutor())
-            words = reader.vocabulary.fingerprint
-            chosen, meant_for = next((s for s in sides if s.vocabulary == words), sides[-1])
-            if meant_for not in (None, words):
-                note(
-                    f"{tokenizer_path(name)} was written for other words than those of {name}. "
-                    f"Its tokenizer ({chosen}) is used; if that is wrong, delete it."
-                )
+            chosen = choose_tokenizer(sides, reader.vocabulary.fingerprint, name)
             return reader.build(name, chosen or Tokenizer("whitespace"), is_stated=bool(chosen))
 
 
 def _identity(file: Folder) -> Any:
     """Return a local file's checksum. For an object, its upload time spares a second download."""
     return file.entry("") if file.is_local else [file.uri, file.info().size, file.info().mtime_ns]
-
-
-def _read_side_file(arpa: Folder) -> list[_Side]:
-    """Return what may describe the file, likeliest first. The last holds if no other fits.
-
-    A side file still has what it `replaces` if an export was killed, and a sibling's notes fit
-    if the sibling has since been unpacked over this file.
-    """
-    file = Folder(tokenizer_path(arpa.uri))
-    try:
-        versions = [json.loads(file.read_bytes("")) if file.exists() else {}]
-        while "replaces" in versions[-1]:
-            versions.append(versions[-1].pop("replaces"))
-        own = [notes_for(version, arpa.uri) for version in versions]
-        others = [versions[0], *(s["notes"] for s in versions[0].get("siblings", {}).values())]
-        return [
-            _Side(Tokenizer.from_dict(notes["tokenizer"]), notes.get("vocabulary", ""))
-            if notes
-            else _Side(None, None)
-            for notes in [*own, *others, own[-1]]
-        ]
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        cause = error if isinstance(error, UserError) else "it is damaged; restore or delete it."
-        raise UserError(f"{file}: {cause}") from None
 
 
 class _Reader:

@@ -1,20 +1,18 @@
 """Writes a model as an ARPA file, in the one strict layout that every reader accepts."""
 
-import json
 from typing import Any
 
 from nextword.errors import UserError
 from nextword.executor import map_in_order, usable_cores
 from nextword.jit.byte_ops import Bytes
-from nextword.ngram.arpa import tokenizer_path
 from nextword.ngram.arpa.formatting import LineFormatter
+from nextword.ngram.tokenizer_file import create_model_file
 from nextword.ngram.tree.flat_ngrams import listed, ngram_counts
 from nextword.ngram.tree.model import NgramModel
 from nextword.progress import note
 from nextword.storage.compression import compressor
 from nextword.storage.folder import Folder, PathLike
-from nextword.storage.large_file import Filling, create_file
-from nextword.storage.side_files import read_earlier, with_siblings
+from nextword.storage.large_file import Filling
 
 
 def require_arpa_form(model: NgramModel, purpose: str) -> None:
@@ -48,12 +46,10 @@ def write_arpa(model: NgramModel, out: PathLike, *, workers: int | None = None) 
         blocks = formatter.blocks(records, logprobs, backoffs if order < len(counts) else None)
         return len(logprobs), [(block, compress(block)) for block in blocks]
 
-    side_file = Folder(tokenizer_path(file.uri))
-    side: dict[str, Any] = {
-        "tokenizer": model.codec.tokenizer.to_dict(),
-        "vocabulary": model.vocabulary.fingerprint,
-    }
-    with create_file(file) as stream, Filling(file, stream, sum(counts)) as progress:
+    with (
+        create_model_file(file, model.codec.tokenizer, model.vocabulary.fingerprint) as stream,
+        Filling(file, stream, sum(counts)) as progress,
+    ):
         stream.write(compress(f"\\data\\\n{header}".encode()))
         texts = map_in_order(format_part, parts, workers or usable_cores())
         for (order, shard), (ngrams, blocks) in zip(parts, texts, strict=True):
@@ -64,15 +60,6 @@ def write_arpa(model: NgramModel, out: PathLike, *, workers: int | None = None) 
                 formatter.reuse(block)
             progress.advance(ngrams)
         stream.write(compress(b"\n\\end\\\n"))
-        # Two files cannot be replaced at once, so for a moment the side file serves both models.
-        side = with_siblings(side, file.uri, earlier := read_earlier(side_file))
-        _write_side_file(side_file, side | {"replaces": earlier})
-    _write_side_file(side_file, side)
     if len(counts) == 1:
         note(f"{out} has only 1-grams, and KenLM loads no model of order 1.")
     return counts
-
-
-def _write_side_file(file: Folder, fields: dict[str, Any]) -> None:
-    with create_file(file) as stream:
-        stream.write(json.dumps(fields, indent=1).encode() + b"\n")
