@@ -1,7 +1,6 @@
 """The ASGI application: its routes, its middleware, and its answers to a faulty request."""
 
 from collections.abc import Callable, Coroutine
-from importlib.resources import files
 from typing import Any
 
 from fastapi import FastAPI, Request
@@ -17,15 +16,9 @@ from nextword_serving.http import schemas
 from nextword_serving.http.guard import Guard, json_response, refusal
 from nextword_serving.http.live_model import LiveModel
 from nextword_serving.http.metrics import Measured, new_registry
+from nextword_serving.http.page_files import add_page
 from nextword_serving.http.tasks import add_tasks
 
-_PAGE = {"/": "index.html", "/page.js": "page.js", "/page.css": "page.css"}
-_MEDIA_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
-_PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
-}
 _DESCRIPTION = (
     "Besides the statuses listed for each operation, an unknown path gets 404, a wrong method "
     "405, and a path with a trailing slash is redirected with 307."
@@ -73,10 +66,7 @@ def create_app(live: LiveModel, api_key: str | None = None, *, is_open: bool = F
         """Prometheus's text format."""
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
-    for path, name in _PAGE.items():
-        content = (files("nextword_serving.http") / "page" / name).read_bytes()
-        page = Response(content, 200, _PAGE_HEADERS, _MEDIA_TYPES[name.split(".")[1]])
-        app.add_route(path, page, ["GET"])  # type: ignore[arg-type]
+    add_page(app)
     app.add_exception_handler(RequestValidationError, _refuse)
     app.add_exception_handler(UserError, _refuse)
     app.add_middleware(Guard, api_key, local_only=not (api_key or is_open))

@@ -22,6 +22,11 @@ Texts = Annotated[list[Text], Field(max_length=MAX_BATCH)]
 _SAMPLING, _SUGGESTING = Sampling(), SuggestSettings()
 
 
+def _example(**fields: Any) -> ConfigDict:
+    """Give the body that /docs fills in. Left to itself, it would make one up from every field."""
+    return ConfigDict(json_schema_extra={"examples": [fields]})
+
+
 class _Request(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
@@ -40,10 +45,13 @@ class _Response(BaseModel):
 
 
 class ScoreRequest(_Request):
+    model_config = _example(texts=["the students opened their books"], per_token=True)
+
     texts: Texts = Field(description="Each is one sentence.")
     context: Text = Field("", description="What comes before each text.")
     eos: bool = Field(True, description="Also score the end of the sentence.")
     per_token: bool = Field(False, description="Add each token's figures.")
+    whole_words: bool = Field(False, description="In those, join characters or subwords.")
 
 
 class TokenResult(BaseModel):
@@ -66,6 +74,8 @@ class ScoreResponse(_Response):
 
 
 class RankRequest(_Request):
+    model_config = _example(context="the students opened their", candidates=["books", "minds"])
+
     context: Text = Field("", description="The sentence so far.")
     candidates: Texts = Field(description="Each is a way to go on.")
     eos: bool = Field(False, description="Each candidate ends the sentence.")
@@ -81,6 +91,8 @@ class RankResponse(_Response):
 
 
 class RescoreRequest(_Request):
+    model_config = _example(hypotheses=["their books", "there books"], scores=[-4.2, -4.1])
+
     hypotheses: Texts = Field(description="Each is one sentence.")
     scores: list[float] = Field(max_length=MAX_BATCH, description="The recogniser's, one each.")
     weight: float = Field(1.0, ge=0, description="Of the model's log-probability.")
@@ -92,10 +104,16 @@ class RescoreResponse(_Response):
 
 
 class SuggestRequest(_Request):
+    model_config = _example(typed="the students opened their ", k=3)
+
     context: Text = Field("", description="The sentence so far.")
     prefix: str = Field("", max_length=MAX_PREFIX, description="The start of the next word.")
     typed: Text | None = Field(
         None, description="Instead of those two: an input box's text, which the server splits."
+    )
+    selected: Text = Field("", description="With `typed`: the selection, which comes next.")
+    following: Text | None = Field(
+        None, description="With `typed`: the rest of the box. It asks for an editor's fields."
     )
     k: int = Field(
         _SUGGESTING.k, ge=1, le=MAX_K, description=f"For phrases, at most {MAX_PHRASES}."
@@ -107,6 +125,8 @@ class SuggestRequest(_Request):
     def _is_coherent(self) -> Self:
         if self.typed is not None and (self.context or self.prefix):
             raise ValueError("give either typed, or context and prefix")
+        if self.typed is None and (self.selected or self.following is not None):
+            raise ValueError("with selected or following, give typed")
         if self.words > 1 and self.k > MAX_PHRASES:
             raise ValueError(f"with words above 1, give a k of at most {MAX_PHRASES}")
         return self
@@ -116,14 +136,26 @@ class Suggestion(BaseModel):
     token: str
     probability: float
     insert: str | None = Field(None, description="With `typed`: what to put in place of `prefix`.")
+    after: str | None = Field(None, description="With `following`: a space to add, or nothing.")
 
 
 class SuggestResponse(_Response):
     prefix: str = Field(description="With `typed`: the end of it that a suggestion replaces.")
     suggestions: list[Suggestion]
+    suffix: str | None = Field(None, description="The start of `following` that is replaced too.")
+    attaching: str | None = Field(
+        None,
+        description="With `following`: a regular expression for the characters that, typed next, "
+        "take the place of the space in `after`.",
+    )
+    sentences: list[str] | None = Field(
+        None, description="With `following`: the finished sentences of `typed`, for a history."
+    )
 
 
 class GenerateRequest(_Request):
+    model_config = _example(prompt="the students", seed=0, max_tokens=20)
+
     prompt: Text = ""
     n: int = Field(1, ge=1, le=MAX_SAMPLES)
     stream: bool = Field(

@@ -15,8 +15,10 @@ from nextword.suggestion import Query, complete
 from nextword.text.tokenizers import BUILT_IN
 from nextword_serving.http import schemas
 from nextword_serving.http.connections import reserve
+from nextword_serving.http.editing import completed
 from nextword_serving.http.guard import json_response, to_json
 from nextword_serving.http.live_model import LiveModel
+from nextword_serving.http.whole_words import by_words
 from nextword_serving.http.workers import SMALL_SIZE, TINY_SIZE, SuggestionBatcher, WorkerPool
 
 T = TypeVar("T")
@@ -59,10 +61,11 @@ def add_tasks(app: FastAPI, live: LiveModel) -> None:
         if not is_quick:
             reserve(_TEXT_BYTES * size)
         if asked.typed is not None:
-            work = partial(complete, model, asked.typed, asked.k, asked.words)
-            prefix, completions = work() if is_quick else await reading.run(work, size)
-            offers = [{"token": t, "probability": p, "insert": put} for t, p, put in completions]
-            return json_response({"model": name, "prefix": prefix, "suggestions": offers})
+            completer = partial(complete, model, k=asked.k, words=asked.words)
+            box = asked.typed, asked.selected, asked.following
+            work = partial(completed, model.codec, completer, *box)
+            answer = work() if is_quick else await reading.run(work, size)
+            return json_response({"model": name, **answer})
         query = asked.context, asked.k, asked.prefix
         if is_quick:
             found = model.suggest(*query)
@@ -87,7 +90,10 @@ def add_tasks(app: FastAPI, live: LiveModel) -> None:
             results = [line.to_dict() for line in await run(model, work, size)]
             return json_response({"model": name, "results": results})
         reserve(_SCORED_BYTES * size + _EXPLAINED_BYTES * min(size, schemas.MAX_CHARACTERS))
-        chunks = _in_chunks(_score_json(name, await run(model, work, size)))
+        lines = await run(model, work, size)
+        if asked.whole_words:
+            lines = map(partial(by_words, model.codec), lines)
+        chunks = _in_chunks(_score_json(name, lines))
         if size > SMALL_SIZE:
             return StreamingResponse(writing.iterate(chunks, size), media_type="application/json")
         join = partial(b"".join, chunks)

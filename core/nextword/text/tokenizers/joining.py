@@ -72,6 +72,16 @@ def _clings(token: str, rules: int) -> tuple[bool, bool]:
     return closes or joins or _is_wide(token[0]), opens or joins or _is_wide(token[-1])
 
 
+def clinging_characters(rules: int) -> list[str]:
+    """Return the characters below U+10000 that take no space after a word in a spaced script."""
+    return [
+        character
+        for character in map(chr, range(0x10000))
+        if _is_wide(character)
+        or (unicodedata.category(character)[0] in "PS" and _clings(character, rules)[0])
+    ]
+
+
 def _belong_together(previous: str, token: str) -> bool:
     """Whether they are a currency sign and its amount, or both in a script without spaces."""
     if len(previous) == 1 and unicodedata.category(previous) == "Sc":
