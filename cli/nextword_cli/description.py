@@ -9,6 +9,7 @@ import numpy as np
 
 from nextword.kinds import report
 from nextword.loading import load
+from nextword.ngram.binary.probing_model import ProbingModel
 from nextword.registry import names
 from nextword.registry.store import connect
 from nextword.reports import key_values, labelled
@@ -41,21 +42,27 @@ def describe(location: PathLike, *, verify: bool = False) -> list[Description]:
         return [_describe_stored(address, open_stored(names.resolve(address)), verify)]
     root = Folder.at(location)
     if root.info().is_file:
-        return [_describe_arpa(root, verify)]
+        return [_describe_file(root, verify)]
     folders = [root]
     if root.exists(MARKER) and root.read_bytes(MARKER).strip() == b"run":
         folders = [root / name for name in root.names() if (root / name).exists(MARKER)] or folders
     return [_describe_stored(folder.uri, open_stored(folder), verify) for folder in folders]
 
 
-def _describe_arpa(file: Folder, verify: bool) -> Description:
-    """Report the ARPA file's own size, not the files of the temporary model it is read into."""
+def _describe_file(file: Folder, verify: bool) -> Description:
+    """Report an ARPA or KenLM file's own size, not that of the temporary model behind it."""
     model, size = load(file.uri), file.info().size
     assert model.stored is not None
     facts = _describe_stored(file.uri, model.stored, verify).facts | {"files": 1, "bytes": size}
+    form = model.stored.manifest.info.get("kenlm_form")
+    checked = f"every {'entry' if form else 'line'} was read"
+    if isinstance(model, ProbingModel):
+        model.tables.check(whole=verify)
+        checked = checked if verify else "--verify reads every entry"
+    form = f"KenLM's binary form ({form})" if form else "ARPA"
     rows = {
         "Unknown": model.vocabulary[model.vocabulary.unk_id],
-        "File": f"{file_size(size)} of ARPA, which has no checksum; every line was read",
+        "File": f"{file_size(size)} of {form}, which has no checksum; {checked}",
         "Fingerprint": facts["fingerprint"],
     }
     return Description(facts, f"{report(file.uri, model.stored)}\n\n{labelled(rows)}")

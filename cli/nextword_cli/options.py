@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 VOCABULARY_LIMITS = ("vocab_size", "vocab_min_count")
 _SPLIT_FIELDS = ("valid", "test", "hold_out")
-_MODEL_HELP = "a folder, an ARPA file, models:/NAME@ALIAS or models:/NAME/VERSION"
+_MODEL_HELP = "a folder, an ARPA or KenLM file, models:/NAME@ALIAS or models:/NAME/VERSION"
 
 
 def out(metavar: str, help: str = "a folder, local or in an object store") -> Argument:
@@ -39,7 +39,7 @@ MODELS = argument("model", "MODEL", _MODEL_HELP, nargs="+")
 ARPA_TOKENIZER = argument(
     "--tokenizer",
     "T",
-    "the tokenizer of an ARPA file (default: that of its side file, or whitespace)",
+    "the tokenizer of an ARPA or KenLM file (default: that of its side file, or whitespace)",
 )
 HELD_OUT_TEXT = argument("--text", "FILE", "held-out text, or -", required=True)
 NGRAM_OUT = out("MODEL", "a folder, or FILE.arpa or FILE.lm, which may add .gz, .bz2, .xz or .zst")

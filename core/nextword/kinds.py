@@ -29,6 +29,9 @@ KINDS = {
     "neural-quantized": Kind(
         facts.NeuralFacts, reports.listed_facts, "neural.int8.model:Int8Model.open"
     ),
+    "ngram-probing": Kind(
+        facts.NgramFacts, reports.ngram_report, "ngram.binary.probing_model:ProbingModel.open"
+    ),
     "ngram-quantized": Kind(
         facts.NgramFacts, reports.ngram_report, "ngram.quantized.model:QuantizedModel"
     ),

@@ -70,7 +70,8 @@ def counts_report(location: str, stored: Stored) -> str:
 
 def ngram_report(location: str, stored: Stored) -> str:
     info, traits = stored.facts(NgramFacts), stored.manifest.info
-    location += " (quantised)" * (stored.manifest.kind != "ngram")
+    location += " (quantised)" * (stored.manifest.kind == "ngram-quantized")
+    location += " (KenLM's probing form)" * (stored.manifest.kind == "ngram-probing")
     discounts = dict(enumerate(info.get("discounts", []), 1))
     columns = f"{'order':<6}{'n-grams':>16}" + "  discounts" * bool(discounts)
     lines, notes = [*_heading("Model", location, info), columns], []

@@ -63,7 +63,7 @@ def test_an_arpa_file_of_any_name_is_a_model(cli):
     results = cli("eval", *forms, "--text", text, "--tokenizer", "char", "--json").json
 
     assert len({(result["tokens"], result["perplexity"]) for result in results}) == 1
-    assert "KenLM's binary form" in cli("score", "kenlm.bin", text, status=2).err
+    assert "KenLM binary file that is damaged" in cli("score", "kenlm.bin", text, status=2).err
 
 
 def test_mix_and_convert_hand_other_families_on(cli, tmp_path):

@@ -58,15 +58,19 @@ def choose_tokenizer(sides: list[Side], words: str, name: str) -> Tokenizer | No
     return chosen
 
 
+def notes_of(tokenizer: Tokenizer, words: str) -> dict[str, Any]:
+    return {"tokenizer": tokenizer.to_dict(), "vocabulary": words}
+
+
 @contextmanager
 def create_model_file(file: Folder, tokenizer: Tokenizer, words: str) -> Iterator[pa.NativeFile]:
     """Yield a stream for a model file, and write its side file too if the block ends well."""
     side_file = Folder(tokenizer_path(file.uri))
-    side: dict[str, Any] = {"tokenizer": tokenizer.to_dict(), "vocabulary": words}
     with create_file(file) as stream:
         yield stream
         # Two files cannot be replaced at once, so for a moment the side file serves both models.
-        side = with_siblings(side, file.uri, earlier := read_earlier(side_file))
+        earlier = read_earlier(side_file)
+        side = with_siblings(notes_of(tokenizer, words), file.uri, earlier)
         _write(side_file, side | {"replaces": earlier})
     _write(side_file, side)
 

@@ -20,6 +20,8 @@ from nextword.model import LanguageModel
 from nextword.ngram.arpa import is_arpa, is_arpa_source, refuse_foreign_ending
 from nextword.ngram.arpa.reading import read_arpa
 from nextword.ngram.arpa.writing import require_arpa_form, write_arpa
+from nextword.ngram.binary import is_binary_source
+from nextword.ngram.binary.probing_model import ProbingModel
 from nextword.ngram.mixing import mix_models
 from nextword.ngram.model import HistoryModel
 from nextword.ngram.prune_settings import PruneSettings
@@ -67,7 +69,8 @@ def convert(
         return _deliver(out, lambda folder: quantize_model(model, folder, executor), executor)
     if is_arpa(out):
         return _export(_tree(source, "written as ARPA", tokenizer, executor), out, executor)
-    if not isinstance(source, LanguageModel) and is_arpa_source(source):
+    is_file = not isinstance(source, LanguageModel) and is_arpa_source(source)
+    if is_file and not is_binary_source(source):
         return _deliver(
             out, lambda to: read_arpa(source, to, tokenizer=tokenizer, executor=executor), executor
         )
@@ -130,6 +133,8 @@ def is_backoff_table(model: LanguageModel) -> bool:
 
 def _tree(source: PathLike, purpose: str, tokenizer: str | None, executor: Executor) -> NgramModel:
     model = load(source, tokenizer, executor=executor)
+    if isinstance(model, ProbingModel):
+        raise model.cannot_list(purpose)
     if isinstance(model, HistoryModel):
         model.stored.verify()  # or damage would pass into a model that looks sound
     if isinstance(compact := model, QuantizedModel):

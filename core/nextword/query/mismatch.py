@@ -72,6 +72,8 @@ def _likely_tokenizer(words: list[str], text: str) -> str | None:
 
 def text_mismatch(codec: Codec, lines: Sequence[str], is_assumed: bool) -> str | None:
     """Return what is wrong, if anything. `is_assumed` says that nobody named the tokenizer."""
+    if not codec.vocabulary.has_spellings:
+        return None
     spread = _spread(lines)
     sample = [line[: _SAMPLE_CHARACTERS // len(spread)] for line in spread]
     size = len("\n".join(sample).encode(errors="replace")) + 1
@@ -111,7 +113,7 @@ def text_mismatch(codec: Codec, lines: Sequence[str], is_assumed: bool) -> str |
         return None
     flag = f"--tokenizer {','.join([name, *options])}"
     remedy = (
-        f"Its ARPA file names no tokenizer; restore the side file, or give {flag}."
+        f"Its ARPA or KenLM file names no tokenizer; restore the side file, or give {flag}."
         if is_assumed
         else f"Write the text as the model's corpus was, or build the model with {flag}."
     )

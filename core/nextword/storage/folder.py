@@ -39,7 +39,7 @@ def damaged(file: object, fault: str = "is damaged") -> UserError:
     return UserError(f"{file} {fault}; restore it from a copy, or build it again.")
 
 
-def _entry(content: Any) -> FileEntry:
+def entry_of(content: Any) -> FileEntry:
     return {"size": len(content), "xxh3": xxhash.xxh3_128_hexdigest(memoryview(content))}
 
 
@@ -182,7 +182,7 @@ class Folder:
 
     def entry(self, name: str) -> FileEntry:
         """The size and checksum of a file as it is now."""
-        return _entry(self.read_buffer(name))
+        return entry_of(self.read_buffer(name))
 
     def read_buffer(self, name: str) -> pa.Buffer:
         """A file's bytes: memory-mapped from a disk, fetched from an object store."""
@@ -202,7 +202,7 @@ class Folder:
             self.require_file_size(len(content))
             with self._requesting(name):
                 object_stores.upload(self.filesystem, self.path(name), content)
-        return _entry(content)
+        return entry_of(content)
 
     def open_batches(self, name: str) -> pa.ipc.RecordBatchFileReader:
         """An Arrow file of which `get_batch(i)` reads only that batch."""

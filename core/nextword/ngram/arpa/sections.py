@@ -46,8 +46,8 @@ class Sections:
             if not text:
                 raise UserError(
                     f"{self._name} is not an ARPA file: it has no \\data\\ line at its start. "
-                    "Give a model folder, or ARPA in UTF-8 with LF or CRLF line ends; KenLM's "
-                    "binary form cannot be read."
+                    "Give a model folder, a KenLM binary file, or ARPA in UTF-8 with LF or CRLF "
+                    "line ends."
                 )
         self.line += 1
         counts: list[int] = []

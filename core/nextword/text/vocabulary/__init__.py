@@ -37,6 +37,8 @@ class Vocabulary(Sequence[str]):
     `table` is what `nextword.text.vocabulary.word_table.find_word` takes, for use in other kernels.
     """
 
+    has_spellings = True  # False for a KenLM file that holds only the hashes of its words
+
     def __init__(self, table: Table, by_spelling: Ids, markers: Sequence[int]) -> None:
         arrays: Sequence[NDArray[Any]] = table
         slots, keys, offsets, text = map(frozen, arrays)
