@@ -7,7 +7,7 @@ from nextword.storage.compression import uncompressed_name
 from nextword.storage.folder import Folder, PathLike
 
 ENDINGS = (".bin", ".binary", ".klm")
-_MAGIC = b"mmap lm "
+_MAGIC = b"mmap lm"
 
 
 def is_binary(location: PathLike) -> bool:
