@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from nextword.storage.dataset import Dataset
+from nextword_training.corpus import Corpus
 from nextword_training.settings import TrainSettings
-from nextword_training.vocabulary import model_words
 
 
 class PlainLstm(nn.Module):
@@ -91,9 +91,11 @@ class PlainRun:
     """
 
     def __init__(self, dataset: Dataset) -> None:
-        words = model_words(dataset, TrainSettings(), None)
+        words = Corpus([dataset], (), TrainSettings()).words
         self.ids = {
-            split: torch.from_numpy(words.model_ids[np.concatenate(dataset.shards(split))]).long()
+            split: torch.from_numpy(
+                words.model_ids[0][np.concatenate(dataset.shards(split))]
+            ).long()
             for split in ("train", "valid", "test")
         }
         torch.manual_seed(0)

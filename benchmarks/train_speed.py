@@ -21,8 +21,8 @@ from nextword.executor import ThreadExecutor
 from nextword.storage.dataset import Dataset
 from nextword_cli.main import main as nextword_command
 from nextword_pipelines.prepare import PrepareSettings, prepare
+from nextword_training.corpus import Corpus
 from nextword_training.settings import TrainSettings
-from nextword_training.vocabulary import model_words
 from plain_loop import PlainLoop
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -96,9 +96,9 @@ def main(argv: list[str] | None = None) -> None:
     if args.zipf:
         make_zipf_dataset(args.dataset, args.zipf)
     dataset = Dataset.open(args.dataset)
-    kept = model_words(dataset, TrainSettings(), None)
+    kept = Corpus([dataset], (), TrainSettings()).words
     words = len(kept.counts) - 1  # the baseline has no use for <s>
-    ids = torch.from_numpy(kept.model_ids[np.concatenate(dataset.shards("train"))]).long()
+    ids = torch.from_numpy(kept.model_ids[0][np.concatenate(dataset.shards("train"))]).long()
     ids = (ids - (ids > kept.codec.vocabulary.bos_id).long()).to(DEVICE)
 
     def baseline(autocast):

@@ -7,7 +7,6 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 from nextword.errors import UserError
@@ -24,7 +23,7 @@ from nextword.ngram.settings import CountSettings, NgramSettings
 from nextword.ngram.tree.model import NgramModel
 from nextword.query.token_scorer import Text
 from nextword.query_settings import Context
-from nextword.settings import PathLike, convert_values
+from nextword.settings import PathLike
 from nextword.storage.dataset import Dataset
 from nextword.storage.folder import Folder
 from nextword.storage.manifest import Stored, open_stored
@@ -34,7 +33,7 @@ from nextword.text.settings import ReadSettings
 from nextword.text.vocabulary.spellings import to_utf8
 from nextword_cli import conversion, mixing, stages, tracked
 from nextword_cli.comparison import Result
-from nextword_cli.flags import field_names, read_settings
+from nextword_cli.flags import read_settings
 from nextword_cli.options import VOCABULARY_LIMITS, read_ngram
 from nextword_pipelines import count as counting
 from nextword_pipelines import filter as filtering
@@ -44,6 +43,7 @@ from nextword_pipelines.filter import FilterSettings
 from nextword_pipelines.prepare import PrepareSettings
 from nextword_pipelines.runner import BeamExecutor, BeamSettings
 from nextword_serving.settings import OnnxSettings, ServeSettings
+from nextword_training.recipes.named import with_recipe_keywords
 from nextword_training.recipes.settings import Recipe
 from nextword_training.settings import DiagnoseSettings, TrainSettings
 
@@ -104,19 +104,26 @@ def build_ngram(
 
 @accepts(TrainSettings, without_defaults=[Recipe])
 def train(
-    dataset: PathLike,
+    dataset: Locations,
     out: PathLike,
     *,
+    weights: Sequence[float] = (),
+    callbacks: Any = None,
+    logger: Any = None,
     name: str | None = None,
     promote: bool = False,
     **settings: Unpack[types.TrainKeywords],
 ) -> LanguageModel:
     """Train a neural model, or resume its training, and track it in MLflow.
 
+    Several datasets are read in the shares `weights`. `callbacks` and `logger` are Lightning's.
     `name` registers it, and `promote` makes it the champion if it is better. A setting whose
     default is `Ellipsis` comes from the recipe unless it is given.
     """
-    tracked.train_and_register(dataset, out, _training(settings), name=name, promote=promote)
+    more: dict[str, Any] = {"weights": weights, "callbacks": callbacks, "logger": logger}
+    tracked.train_and_register(
+        dataset, out, _training(settings), name=name, promote=promote, **more
+    )
     return load(out)
 
 
@@ -255,11 +262,7 @@ def _job(
 
 
 def _training(settings: Mapping[str, Any]) -> TrainSettings:
-    """A recipe's keywords join those of `set`."""
-    training = read_settings(Namespace(**settings), TrainSettings)
-    values = convert_values(Recipe, {k: settings[k] for k in field_names(Recipe) if k in settings})
-    shown = {k: ",".join(map(str, v)) if isinstance(v, tuple) else v for k, v in values.items()}
-    return replace(training, set=(*training.set, *(f"{key}={v}" for key, v in shown.items())))
+    return with_recipe_keywords(read_settings(Namespace(**settings), TrainSettings), settings)
 
 
 def _made(out: PathLike, write: Callable[[PathLike], object]) -> LanguageModel:

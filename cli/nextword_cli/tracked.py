@@ -5,10 +5,8 @@ torch is imported only once the options have been checked.
 
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
-from typing import TYPE_CHECKING
-
-from filelock import FileLock
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
 
 from nextword.errors import UserError
 from nextword.progress import note
@@ -19,6 +17,7 @@ from nextword.storage.decontaminate import leave_out
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import MANIFEST, Stored
 from nextword.storage.output import Output
+from nextword.text.reading.files import as_list
 from nextword.text.settings import ReadSettings
 from nextword_serving import promotion
 from nextword_serving.pinned_text import pinned_lines
@@ -29,7 +28,6 @@ from nextword_training.settings import DiagnoseSettings, TrainSettings
 
 if TYPE_CHECKING:
     from nextword_training.diagnose import Diagnosis
-    from nextword_training.distributed.group import Ranks
 
 
 def check_registry_options(name: str | None, promote: bool) -> None:
@@ -41,12 +39,15 @@ def check_registry_options(name: str | None, promote: bool) -> None:
 
 
 def train_and_register(
-    dataset: PathLike,
+    dataset: PathLike | Sequence[PathLike],
     out: PathLike,
     settings: TrainSettings,
     *,
+    weights: Sequence[float] = (),
     name: str | None = None,
     promote: bool = False,
+    callbacks: Any = None,
+    logger: Any = None,
     started: float | None = None,
 ) -> Stored:
     """`nextword_training.train.train` with MLflow around it. Every rank of a job may call this."""
@@ -56,38 +57,40 @@ def train_and_register(
     from nextword_training.train import train
 
     with join_ranks() as ranks:
-        if name is not None:
-            dataset = _agreed_dataset(ranks, dataset, name, out, settings)
+        lines: list[str] = []
+        if name is not None:  # rank 0 alone asks MLflow
+            lines = ranks.from_first(lambda: _pinned([name]))
+            dataset = ranks.from_first(lambda: _begun_copy(dataset, out, settings)) or dataset
+        options: dict[str, Any] = {"left_out": lines, "callbacks": callbacks, "logger": logger}
         with tracking(out) if is_first_rank() else nullcontext():
-            stored = train(dataset, out, settings, started=started)
+            stored = train(dataset, out, settings, weights=weights, started=started, **options)
     if name is not None and is_first_rank():
         publish(out, name, promote=promote)
     return stored
 
 
-def _agreed_dataset(
-    ranks: "Ranks", given: PathLike, name: str, out: PathLike, settings: TrainSettings
-) -> Dataset:
-    """Rank 0 alone asks MLflow and writes the copy. The others follow its choice."""
-    copy = f"{Folder.at(out)}-dataset"
+def _pinned(names: Sequence[str]) -> list[str]:
+    try:
+        return [line for name in names for line in pinned_lines(name)]
+    except MlflowUnavailableError as error:
+        note(f"Training without looking for pinned text to leave out. {error}")
+        return []
 
-    def choose() -> tuple[str, list[str]]:
-        chosen, lines = without_pinned_text(Dataset.open(given), [name], out, settings, copy)
-        return chosen.fingerprint, lines
 
-    fingerprint, lines = ranks.from_first(choose)
+def _begun_copy(
+    given: PathLike | Sequence[PathLike], model: PathLike, settings: TrainSettings
+) -> str | None:
+    """Return `MODEL-dataset` if it is a copy of the dataset, and this training began on it.
 
-    def follow() -> Dataset:
-        for place in (given, copy):
-            with suppress(UserError):
-                if (dataset := Dataset.open(place)).fingerprint == fingerprint:
-                    return dataset
-        if not (lines and Folder.at(copy).is_local):
-            return Dataset.open(given)  # which the ranks then find to differ
-        with FileLock(f"{copy}.lock"):  # this machine does not share rank 0's disk
-            return leave_out(Dataset.open(given), lines, copy)
-
-    return ranks.agreed(follow, lambda dataset: dataset.fingerprint, "their dataset")
+    `run` writes such a copy without the pinned text, as did the first release's `train`.
+    """
+    copy, datasets = f"{Folder.at(model)}-dataset", as_list(given)
+    if len(datasets) != 1 or not Folder.at(copy).exists(MANIFEST):
+        return None
+    earlier = Dataset.open(copy)
+    origin = earlier.stored.manifest.inputs.get("dataset")
+    is_of_this = origin == Dataset.open(datasets[0]).fingerprint
+    return copy if is_of_this and _has_begun(earlier, model, settings) else None
 
 
 def diagnose_and_attach(
@@ -116,20 +119,14 @@ def without_pinned_text(
 ) -> tuple[Dataset, list[str]]:
     """Return `dataset`, or a copy in `copy` without the names' pinned lines, and those lines.
 
-    A training that has begun keeps its dataset, whether or not MLflow answered at the time.
+    Counting n-grams needs the copy. A training that has begun keeps its dataset, whether or not
+    MLflow answered at the time.
     """
     if _has_begun(dataset, model, settings):
         return dataset, []
-    if Folder.at(copy).exists(MANIFEST):
-        earlier = Dataset.open(copy)
-        is_of_this = earlier.stored.manifest.inputs.get("dataset") == dataset.fingerprint
-        if is_of_this and _has_begun(earlier, model, settings):
-            return earlier, []
-    try:
-        lines = [line for name in names for line in pinned_lines(name)]
-    except MlflowUnavailableError as error:
-        note(f"Training without looking for pinned text to leave out. {error}")
-        return dataset, []
+    if begun := _begun_copy(dataset, model, settings):
+        return Dataset.open(begun), []
+    lines = _pinned(names)
     kept = leave_out(dataset, lines, copy)
     if dropped := dataset.sentences("train") - kept.sentences("train"):
         note(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, compress
 from typing import TYPE_CHECKING
 
@@ -49,15 +50,18 @@ def pinned_lines(name: str) -> list[str]:
         return [] if registered is None else _lines(registered)
 
 
-def _origins(model: LanguageModel) -> Iterator[Dataset | NgramModel | str]:
+def _origins(
+    model: LanguageModel, lines: Sequence[str] = ()
+) -> Iterator[Dataset | NgramModel | str]:
     """Yield all that a model learned from, as something that can be searched if there is one.
 
     That is a dataset that is still there and unchanged, or a model that lists every n-gram of its
-    text. Otherwise it is the fingerprint of a model.
+    text. Otherwise it is the fingerprint of a model. Datasets that were read without `lines`
+    are passed over.
     """
     if isinstance(model, MixtureModel):
         for member in model.models:
-            yield from _origins(member)
+            yield from _origins(member, lines)
         return
     assert model.stored is not None
     settings, inputs = model.stored.manifest.settings, model.stored.manifest.inputs
@@ -65,18 +69,19 @@ def _origins(model: LanguageModel) -> Iterator[Dataset | NgramModel | str]:
     if isinstance(model, NgramModel) and is_from_text and max(settings["min_counts"]) == 1:
         yield model
         return
-    try:
-        lineage = model.stored.manifest.info["dataset"]
-        dataset = Dataset.open(lineage["uri"])
-        yield (
-            dataset
-            if dataset.fingerprint == lineage["fingerprint"]
-            else model.stored.content_fingerprint
-        )
-    except (KeyError, UserError, OSError):
-        yield model.stored.content_fingerprint
+    info = model.stored.manifest.info
+    if info.get("left_out") != fingerprint_of(list(lines)):
+        for lineage in info.get("datasets") or [info.get("dataset", {})]:
+            yield _unchanged_dataset(lineage) or model.stored.content_fingerprint
     if parent := inputs.get("initial model"):
         yield parent
+
+
+def _unchanged_dataset(lineage: dict[str, str]) -> Dataset | None:
+    with suppress(KeyError, UserError, OSError):
+        if (dataset := Dataset.open(lineage["uri"])).fingerprint == lineage["fingerprint"]:
+            return dataset
+    return None
 
 
 def _may_have_counted(model: NgramModel, lines: Sequence[str]) -> NDArray[np.bool_]:
@@ -126,7 +131,7 @@ def mark_seen(
     lines = _lines(client.get_registered_model(name))
     known = {v.tags.get(MODEL_TAG): v for v in earlier if _UNKNOWN_TAG not in v.tags}
     is_seen = np.zeros(len(lines), bool)
-    for origin in _origins(model):
+    for origin in _origins(model, lines):
         if isinstance(origin, Dataset):
             is_seen |= occur_in_train(origin, lines)
         elif isinstance(origin, NgramModel):

@@ -12,7 +12,6 @@ import nextword
 from nextword.evaluation import evaluate
 from nextword.mixture import mix
 from nextword.registry.store import connect
-from nextword.storage.dataset import Dataset
 from nextword.storage.decontaminate import occur_in_train
 from nextword_serving.pinned_text import pinned_lines
 from nextword_serving.registration import register
@@ -146,13 +145,13 @@ def test_later_training_leaves_the_pinned_text_out_and_is_weighed_once(cli, stor
     cli("register", models.poor, "--name", "m")
     dataset = dataset_of("later", TRAIN + HELD, ["w1"])
     command = ["train", "later/dataset", "--out", "lstm", "--name", "m", "--promote", *TINY_LSTM]
-    assert "Left out 20 of the training sentences" in cli(*command).err
+    notes = cli(*command).err
+    assert "Left out 20 of the training sentences" in notes and "trained on" not in notes
 
     [facts] = cli("info", "lstm", "--json").json
-    used = Dataset.open(facts["info"]["dataset"]["uri"])
+    assert facts["info"]["dataset"]["fingerprint"] == dataset.fingerprint
     assert occur_in_train(dataset, HELD).all()
-    assert not occur_in_train(used, HELD).any()
-    assert used.sentences("train") == len(TRAIN)
+    assert not Path("lstm-dataset").exists()
 
     before = cli("info", "models:/m", "--json").json
     assert "already trained" in cli(*command).err

@@ -4,18 +4,20 @@ import ctypes
 import os
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 import nextword
-from neural_support import chain_dataset, train_small
+from neural_support import chain_dataset, changes, train_small
 from nextword.arrays.memory import keep_freed_memory
 from nextword_training.distributed import group
 from nextword_training.distributed.place import Place
 from nextword_training.job import open_parent
 from nextword_training.settings import TrainSettings
+from nextword_training.train import train as train_model
 from registry_support import TINY_LSTM, copy_empty_store, dataset_of, ngram_of, sentences
 
 
@@ -46,16 +48,20 @@ def test_a_rank_that_cannot_reach_mlflow_leaves_out_the_pinned_text_too(
     train, held = sentences(100, 1), sentences(30, 2)
     nextword.register(ngram_of(dataset_of("first", train, held), "ngram"), "n")
     dataset_of("data", train + held, sentences(5, 3))
-    words = ["data/dataset", "--name=n", "--out"]
+    words = ["data/dataset", "--name=n", "--set=dropout=0", "--out"]
 
     outcomes = run_ranks(
         ([*words, "lstm"], {}), ([*words, second_out], {"MLFLOW_TRACKING_URI": "sqlite:///none.db"})
     )
 
     assert [status for _, status in outcomes] == [0, 0], outcomes
-    for copy in {"lstm", second_out}:
-        assert nextword.Dataset.open(f"{copy}-dataset").sentences("train") == 100
-    assert nextword.load("lstm").stored.manifest.info["dataset"]["uri"].endswith("lstm-dataset")
+    assert "Left out 30 of" in outcomes[0][0]
+    assert not list(Path().rglob("*-dataset"))
+    for lines, other in [(held, "same"), ((), "leaked")]:
+        chosen = TrainSettings(max_steps=30, set=changes(bptt_steps=8))
+        train_model("data/dataset", other, chosen, left_out=lines)
+    ours, same, leaked = (nextword.load(m).score(held) for m in ("lstm", "same", "leaked"))
+    assert ours == pytest.approx(same, abs=1e-2) and ours != pytest.approx(leaked, abs=1e-2)
 
 
 def test_ranks_that_were_given_different_data_all_stop():

@@ -165,7 +165,7 @@ def test_the_model_reads_its_own_samples_where_the_teacher_lets_go(forcing, devi
         step.network.output.bias[0] = 50  # it now always says word 0, which the text lacks
     inputs = random_ids(40, 50).clamp(min=3).to(device)
     keep, state = torch.ones_like(inputs).float(), step.network.blank_state(50)
-    sampled = step._sampled(inputs, keep, state)
+    sampled = step.objective.sampled(inputs, keep, state)
     assert ((sampled == inputs) | (sampled == 0)).all()
     assert (sampled == inputs)[1:].float().mean().item() == pytest.approx(forcing, abs=0.05)
 
@@ -176,6 +176,6 @@ def test_sampled_inputs_follow_the_models_distribution(device):
     network, inputs = step.network, torch.full((2, 20_000), 5, device=device)
     state = network.blank_state(20_000)
     torch.manual_seed(0)
-    drawn = step._sampled(inputs, torch.ones_like(inputs).float(), state)[1]
+    drawn = step.objective.sampled(inputs, torch.ones_like(inputs).float(), state)[1]
     expected = network.output.logprobs(network(inputs[:1], state)[0][0, :1]).exp()[0]
     assert_close(drawn.bincount(minlength=WORDS) / 20_000, expected, atol=0.01, rtol=0)

@@ -1,10 +1,9 @@
-"""A request to train, checked and resolved against the dataset and the hardware."""
+"""A request to train, checked and resolved against the datasets and the hardware."""
 
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import fields, replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from nextword.errors import UserError
@@ -14,19 +13,16 @@ from nextword.neural.network import Network
 from nextword.ngram.arpa import is_arpa_source
 from nextword.registry.names import resolve
 from nextword.settings import to_dict
-from nextword.storage.dataset import Dataset
-from nextword.storage.manifest import open_stored
-from nextword.storage.weights import Runs
+from nextword.storage.lineage import Origins
+from nextword.storage.manifest import fingerprint_of, open_stored
 from nextword_training import hardware
+from nextword_training.corpus import Corpus, Datasets, open_datasets
 from nextword_training.distributed.group import Ranks
-from nextword_training.loop.batches import Batches, SentenceBatches, StreamBatches
-from nextword_training.loop.streams import TokenStream, WeightedStream, epoch_tokens
 from nextword_training.recipes import defaults
-from nextword_training.recipes.initialisation import initialise
+from nextword_training.recipes.initialisation import inherit, initialise
 from nextword_training.recipes.named import requested_values
 from nextword_training.recipes.settings import Recipe
 from nextword_training.settings import TrainSettings
-from nextword_training.vocabulary import model_words
 
 _SHAPE_KEYS = [field.name for field in fields(NetworkConfig) if "dropout" not in field.name]
 
@@ -45,90 +41,100 @@ def open_parent(settings: TrainSettings) -> NeuralModel:
         if key in asked and asked[key] != getattr(config, key):
             value = to_dict(config)[key]
             raise UserError(f"--init keeps the model's {key}={value}; leave out --set {key}.")
-    if settings.vocab_size or settings.vocab_min_count:
-        raise UserError("--init keeps the model's vocabulary; leave out the --vocab options.")
+    if (settings.vocab_size or settings.vocab_min_count) and not settings.add_words:
+        raise UserError(
+            "--init keeps the model's vocabulary; leave out the --vocab options, or give "
+            "--add-words."
+        )
     return parent
 
 
-@dataclass
 class Job:
-    dataset: Dataset
-    settings: TrainSettings
+    """`request` and `inputs` are what the user fixed. A rerun that repeats them resumes."""
 
-    def __post_init__(self) -> None:
-        settings, given = self.settings, self.dataset
-        self.lineage = {"uri": given.stored.root.uri, "fingerprint": given.fingerprint}
-        self.dataset = given.on_disk()
-        self._fixed = requested_values(settings.recipe, settings.set)
-        self._parent = open_parent(settings) if settings.init else None
-        if self._parent:
-            self._fixed |= {key: to_dict(self._parent.network.config)[key] for key in _SHAPE_KEYS}
-        inherited = self._parent.codec if self._parent else None
-        self.words = model_words(self.dataset, settings, inherited)
-        # What the user fixed; a rerun that repeats it resumes, on whatever devices.
-        limits = ("seed", "max_steps", "max_minutes", "vocab_size", "vocab_min_count")
-        self.request = self._fixed | {key: getattr(settings, key) for key in limits}
-        self.inputs = {"dataset": self.dataset.fingerprint}
-        if self._parent and self._parent.stored:
-            self.inputs["initial model"] = self._parent.stored.content_fingerprint
+    def __init__(
+        self, datasets: Datasets, settings: TrainSettings, weights: Sequence[float] = ()
+    ) -> None:
+        opened, self.settings = open_datasets(datasets), settings
+        self.fixed = requested_values(settings.recipe, settings.set)
+        self._parent = parent = open_parent(settings) if settings.init else None
+        self.corpus = Corpus(opened, weights, settings, parent.codec if parent else None)
+        self.inputs, made_from = self.corpus.inputs, {"dataset": [each.stored for each in opened]}
+        if parent and parent.stored:
+            made_from["parent"] = [parent.stored]
+            self.inputs["initial model"] = parent.stored.content_fingerprint
+            self.fixed |= {key: to_dict(parent.network.config)[key] for key in _SHAPE_KEYS}
+            if settings.add_words and self.fixed["softmax"] == "adaptive":  # keeps its clusters
+                ranked = len(parent.vocabulary) - 1
+                self.fixed["cutoffs"] = [rank for rank in self.fixed["cutoffs"] if rank < ranked]
+        self.origins = Origins(made_from)
+        limits = ["seed", "max_steps", "max_minutes", "vocab_size", "vocab_min_count"]
+        limits += ["add_words"] * settings.add_words
+        self.request = self.fixed | {key: getattr(settings, key) for key in limits}
+
+    def leave_out(self, lines: Sequence[str]) -> None:
+        """Skip these sentences. That does not make it another request."""
+        if list(lines) != list(self.corpus.left_out):
+            self.corpus = replace(self.corpus, left_out=lines)
 
     def choose_recipe(self, ranks: Ranks) -> Recipe:
         settings = self.settings
-        work = defaults.Workload(
-            tokens=epoch_tokens(
-                sum(self.dataset.shard_tokens("train")), self.dataset.tokens("train")
-            ),
-            vocab_size=len(self.words.counts),
-            on_gpu=ranks.device.type == "cuda",
-            flops=hardware.nominal_flops(ranks),
-            seconds=settings.max_minutes and 60 * settings.max_minutes,
-            max_steps=settings.max_steps,
-            is_fine_tuning=self._parent is not None,
-        )
-        recipe = defaults.choose(self._fixed, work)
+        recipe = self.recipe_for(ranks, self.fixed, settings.max_steps)
         if not (recipe.epochs or settings.max_steps or settings.max_minutes):
             raise UserError("epochs=none would never end; add --max-steps or --max-minutes.")
+        if recipe.precision == "auto":
+            is_fast = hardware.has_fast_bf16(ranks.device)
+            recipe = replace(recipe, precision="bf16" if is_fast else "fp32")
+        return recipe
+
+    def recipe_for(self, ranks: Ranks, fixed: dict[str, Any], max_steps: int | None) -> Recipe:
+        """Return a recipe with the `fixed` values, and others that suit the text and devices."""
+        work = defaults.Workload(
+            tokens=self.corpus.epoch_tokens,
+            vocab_size=len(self.corpus.words.counts),
+            on_gpu=ranks.device.type == "cuda",
+            devices=ranks.count,
+            flops=hardware.nominal_flops(ranks),
+            seconds=self.settings.max_minutes and 60 * self.settings.max_minutes,
+            max_steps=max_steps,
+            is_fine_tuning=self._parent is not None,
+        )
+        recipe = defaults.choose(fixed, work)
         watches = recipe.schedule == "plateau" or recipe.patience or recipe.average_patience
-        if watches and not self.dataset.tokens("valid"):
+        if watches and not self.corpus.has("valid"):
             raise UserError(
                 "schedule=plateau, patience and average_patience watch the validation text, and "
                 "the dataset has none; prepare it with --valid."
             )
         with torch.device("meta"):  # refuses a shape that the vocabulary rules out
-            blank_network(recipe, self.words.codec)
-        if recipe.precision == "auto":
-            is_fast = hardware.has_fast_bf16(ranks.device)
-            recipe = replace(recipe, precision="bf16" if is_fast else "fp32")
+            blank_network(recipe, self.corpus.words.codec)
         return replace(recipe, learning_rate=recipe.peak_rate)
 
     def first_network(self, recipe: Recipe) -> Network:
-        network = blank_network(recipe, self.words.codec)
+        """Every rank gets the same weights, also those that a user's cell draws for itself."""
+        words, seed = self.corpus.words, self.settings.seed
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            network = blank_network(recipe, words.codec)
+        counts = torch.from_numpy(words.counts)
         if self._parent:
-            network.take_weights(self._parent.network.weights())
-            network.output.scale.fill_(1)
+            inherit(network, self._parent.network, counts, words.codec.vocabulary.unk_id)
         else:
-            initialise(network, recipe, torch.from_numpy(self.words.counts), self.settings.seed)
+            initialise(network, recipe, counts, seed)
         return network
 
-    @cached_property
-    def streams(self) -> dict[str, TokenStream]:
-        shards, ids = self.dataset.shards, self.words.model_ids
-        streams = {split: TokenStream(shards(split), ids) for split in ("train", "valid")}
-        if runs := self.dataset.runs():
-            joined = Runs(*map(np.concatenate, zip(*runs, strict=True)))
-            streams["train"] = WeightedStream(shards("train"), ids, joined)
-        return streams
-
-    def batches(self, recipe: Recipe, ranks: Ranks) -> Batches:
-        shared: dict[str, Any] = {
-            "stream": self.streams["train"],
-            "eos_id": self.words.codec.vocabulary.eos_id,
-            "lanes": recipe.lanes,
-            "bptt_steps": recipe.bptt_steps,
-            "seed": self.settings.seed,
-            "rank": ranks.rank,
-            "ranks": ranks.count,
+    def facts(
+        self, network: Network, recipe: Recipe, steps: int, epochs: float, perplexity: float | None
+    ) -> dict[str, Any]:
+        """The `info` of a trained model's manifest."""
+        lines = list(self.corpus.left_out)
+        return {
+            "family": recipe.family,
+            "context": recipe.context,
+            "parameters": sum(weight.numel() for weight in network.parameters()),
+            "steps": steps,
+            "epochs": round(epochs, 4),
+            "valid_perplexity": perplexity,
+            **self.corpus.facts,
+            **({"left_out": fingerprint_of(lines)} if lines else {}),
         }
-        if recipe.batching == "sentence":
-            return SentenceBatches(**shared)
-        return StreamBatches(**shared, reset_share=recipe.reset_share, shift=recipe.shift_windows)

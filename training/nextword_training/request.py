@@ -9,11 +9,24 @@ from nextword.storage.folder import Folder
 from nextword.storage.manifest import MANIFEST, read_manifest
 from nextword_training.loop.checkpoint import CHECKPOINT
 
-_REQUEST = "request.json"
+_REQUEST, _LEFT_OUT = "request.json", "left-out.json"
+_INPUTS = {
+    "dataset": "the dataset has changed",
+    "other datasets": "the other datasets have changed",
+    "initial model": "the initial model has changed",
+}
 
 
-def record_request(scratch: Folder, request: dict[str, Any]) -> None:
+def record_request(scratch: Folder, request: dict[str, Any], left_out: list[str]) -> None:
     scratch.write_bytes(_REQUEST, json.dumps(request).encode())
+    scratch.write_bytes(_LEFT_OUT, json.dumps(left_out).encode())
+
+
+def left_out_earlier(scratch: Folder) -> list[str] | None:
+    """The sentences that the run in `scratch` skips, or None if it has no checkpoint."""
+    if not scratch.exists(CHECKPOINT):
+        return None
+    return json.loads(scratch.read_bytes(_LEFT_OUT)) if scratch.exists(_LEFT_OUT) else []
 
 
 def refuse_changed_request(root: Folder, scratch: Folder, request: dict[str, Any]) -> None:
@@ -42,7 +55,5 @@ def _changes(earlier: dict[str, Any], request: dict[str, Any]) -> str:
     for key in sorted(earlier.keys() | request.keys()):
         old, new = earlier.get(key, "unset"), request.get(key, "unset")
         if old != new:
-            is_input = key in ("dataset", "initial model")
-            change = f"the {key} has changed" if is_input else f"{key} was {old} and is now {new}"
-            changes.append(change)
+            changes.append(_INPUTS.get(key, f"{key} was {old} and is now {new}"))
     return "; ".join(changes[:6])

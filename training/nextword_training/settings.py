@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from nextword.errors import UserError
 from nextword.settings import PathLike, Settings, setting
 
 
@@ -26,11 +27,27 @@ class TrainSettings(Settings):
         least=1,
     )
     init: PathLike | None = setting(None, "go on from this neural model", metavar="MODEL")
+    add_words: bool = setting(False, "with --init, add the new text's words to the vocabulary")
     devices: int | None = setting(
         None, "GPUs, or without any, CPU processes (default: every GPU, or 1)", metavar="N", least=1
     )
     checkpoint_seconds: float = setting(120.0, "time between checkpoints", metavar="S", least=0)
     restart: bool = setting(False, "discard an unfinished run in --out")
+    cache_gb: float = setting(
+        4.0, "most disk space for text fetched from an object store", metavar="GB", least=0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.add_words and not self.init:
+            raise UserError("--add-words adds to a trained model's words; give --init MODEL.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShareSettings(Settings):
+    weights: tuple[float, ...] = setting(
+        (), "each dataset's share of the tokens read (default: its size)", metavar="W,W"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

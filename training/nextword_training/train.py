@@ -3,10 +3,11 @@
 import errno
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import torch
 
 from nextword.arrays.memory import keep_freed_memory
@@ -15,11 +16,11 @@ from nextword.neural.model import NeuralModel, save_network
 from nextword.neural.network import Network
 from nextword.progress import note
 from nextword.settings import from_dict, to_dict
-from nextword.storage.dataset import Dataset
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import Stored, open_stored
 from nextword.storage.output import Output, check_claimable
 from nextword_training import hardware
+from nextword_training.corpus import Datasets
 from nextword_training.diagnose import chart
 from nextword_training.distributed.group import Ranks, join_ranks, usable_gpus
 from nextword_training.distributed.launch import launch
@@ -29,11 +30,18 @@ from nextword_training.job import Job
 from nextword_training.logs.report import Report, duration, perplexity
 from nextword_training.logs.run_log import CHART, SAMPLES, RunLog
 from nextword_training.loop.checkpoint import Checkpoint
+from nextword_training.loop.observers import Observers
 from nextword_training.loop.pace import Pace
 from nextword_training.loop.schedule import Position
+from nextword_training.loop.streams import SKIPPED
 from nextword_training.loop.validation import Validation
 from nextword_training.recipes.settings import Recipe
-from nextword_training.request import note_replacement, record_request, refuse_changed_request
+from nextword_training.request import (
+    left_out_earlier,
+    note_replacement,
+    record_request,
+    refuse_changed_request,
+)
 from nextword_training.settings import TrainSettings
 from nextword_training.step import Step
 
@@ -41,55 +49,81 @@ KIND = "neural"
 
 
 def train(
-    dataset: PathLike,
+    dataset: Datasets,
     out: PathLike | Folder,
     settings: TrainSettings | None = None,
     *,
+    weights: Sequence[float] = (),
+    left_out: Sequence[str] = (),
+    callbacks: Any = None,
+    logger: Any = None,
     started: float | None = None,
 ) -> Stored:
     """Train into `out`. `started` is the `time.time()` from which `max_minutes` counts.
+
+    Several datasets are read in the shares `weights`. The sentences `left_out` are skipped; a run
+    that resumes keeps those that it began with. `callbacks` and `logger` are Lightning's.
 
     Under torchrun or srun, call it on every rank. Ctrl-C and SIGTERM save a checkpoint, or
     after the last step the model, and then raise KeyboardInterrupt and SystemExit(143).
     """
     started, settings, root = started or time.time(), settings or TrainSettings(), Folder.at(out)
+    observers = Observers(callbacks, logger)
 
     def resolve() -> Job:
-        return Job(Dataset.open(dataset), settings)
+        return Job(dataset, settings, weights)
 
     if not launched_place() and (devices := settings.devices or usable_gpus()) > 1:
-        lineage = resolve().lineage  # which refuses a mistake before any rank starts
+        corpus = resolve().corpus
+        corpus.words  # noqa: B018  # which refuses a mistake before any rank starts
         check_claimable(root, KIND)
-        order = {"dataset": lineage["uri"], "out": root.uri, "started": started}
-        launch(devices, order | {"settings": to_dict(settings)})
+        order = {"dataset": [each["uri"] for each in corpus.lineages], "out": root.uri}
+        more = {"weights": list(weights), "left_out": list(left_out), "started": started}
+        more |= {"callbacks": observers.callbacks, "logger": observers.loggers}
+        launch(devices, order | more | {"settings": settings})
         return open_stored(root, KIND)
     with join_ranks() as ranks, ExitStack() as stack:
         what = "their dataset, initial model or settings"
         job = ranks.agreed(resolve, lambda job: (job.request, job.inputs), what)
-        return _Run(job, root, ranks, stack).complete(started)
+        return _Run(job, root, ranks, stack, observers).complete(started, left_out)
 
 
 class _Run:
     """One rank's part. Rank 0 alone touches the output folder."""
 
-    def __init__(self, job: Job, root: Folder, ranks: Ranks, stack: ExitStack) -> None:
-        self.job, self.lineage, self.ranks, self._stack = job, job.lineage, ranks, stack
-        self.output = Output(root, KIND, job.request, job.inputs, keep_if_refused=True)
+    def __init__(
+        self, job: Job, root: Folder, ranks: Ranks, stack: ExitStack, observers: Observers
+    ) -> None:
+        self.job, self.ranks, self.observers, self._stack = job, ranks, observers, stack
+        self.lineage = job.corpus.facts["dataset"]
+        self.output = Output(
+            root, KIND, job.request, job.inputs, keep_if_refused=True, origins=job.origins
+        )
         self.log: RunLog | None = None
         self._stop = StopRequest()
 
-    def complete(self, started: float) -> Stored:
+    def complete(self, started: float, left_out: Sequence[str]) -> Stored:
         with on_stop_signals(self._stop.hear), self._logging_failure():
+            self.job.leave_out(self.ranks.from_first(lambda: self._left_out(left_out)))
+            self.ranks.agreed(lambda: self.job.corpus.words, lambda _: None, "")
             begun = self.ranks.from_first(self._begin)
             if isinstance(begun, Stored):
                 return begun
             recipe = from_dict(Recipe, begun.facts["recipe"])
             with hardware.explaining_memory(recipe, self.ranks):
                 network, info = self._fit(recipe, begun, started)
+                self._check_text()
                 stored = self.ranks.from_first(lambda: self._commit(network, recipe, info, started))
         if self._stop.number:
             raise stop_error(self._stop.number)
         return stored
+
+    def _left_out(self, asked: Sequence[str]) -> list[str]:
+        earlier = None if self.job.settings.restart else left_out_earlier(self.output.scratch)
+        return list(asked) if earlier is None else earlier
+
+    def _check_text(self) -> None:
+        self.ranks.agreed(self.job.corpus.check, lambda _: None, "")
 
     def _begin(self) -> Stored | Checkpoint:
         """The finished model, the last checkpoint, or one without tensors for a new run."""
@@ -110,7 +144,11 @@ class _Run:
                 if name.startswith("work-"):
                     output.root.delete(name)
         note_replacement(output.root, request)
-        record_request(output.scratch, request)
+        record_request(output.scratch, request, list(job.corpus.left_out))
+        if (skipped := job.corpus.sentences_left_out) is None:
+            note(f"Leaving out {len(job.corpus.left_out):,} pinned sentences wherever they occur.")
+        elif skipped:
+            note(f"Left out {skipped:,} of the training sentences, as they are pinned.")
         padding = 16 if self.ranks.device.type == "cuda" else 1
         fresh = Checkpoint({"recipe": to_dict(recipe), "padding": padding}, {})
         checkpoint = Checkpoint.read(output.scratch) or fresh
@@ -137,11 +175,13 @@ class _Run:
 
         job, ranks, settings = self.job, self.ranks, self.job.settings
         keep_freed_memory(of_any_size=True)
-        result, batches = job.first_network(recipe), job.batches(recipe, ranks)
+        result = job.first_network(recipe)
+        batches = job.corpus.batches(recipe, ranks.rank, ranks.count)
         network = result.padded(begun.facts["padding"]).to(ranks.device)
         network.compute_dtype = torch.bfloat16 if recipe.precision == "bf16" else None
-        valid, per_epoch = job.streams["valid"], batches.steps_per_epoch
-        validation = Validation(network, recipe, valid, ranks) if len(valid) else None
+        validation, per_epoch = None, batches.steps_per_epoch
+        if job.corpus.has("valid"):
+            validation = Validation(network, recipe, job.corpus.stream("valid"), ranks)
         step_tokens = len(batches.stream) // per_epoch
         parameters = sum(weight.numel() for weight in result.parameters())
         if self.log:
@@ -163,8 +203,9 @@ class _Run:
                 seconds=ranks.from_first(lambda: time.time() - started),
             )
         own_lanes = len(batches.own_lanes(recipe.lanes))
+        counts = torch.from_numpy(job.corpus.words.counts)
         loop = TrainingLoop(
-            step=Step(network, recipe, ranks, own_lanes, torch.from_numpy(job.words.counts)),
+            step=Step(network, recipe, ranks, own_lanes, counts),
             batches=batches,
             validation=validation,
             at=at,
@@ -180,9 +221,11 @@ class _Run:
             checkpoint_seconds=settings.checkpoint_seconds,
             save=lambda now: self._save(Checkpoint(begun.facts | now.facts, now.groups)),
             stop=self._stop,
+            observers=self.observers,
         )
         if begun.groups:
             loop.restore(begun.groups)
+            self.observers.restore(begun.facts)
             begun.groups.clear()
         self._stop.can_wait = True
         fit(loop)
@@ -192,17 +235,16 @@ class _Run:
             raise stop_error(loop.stop_signal)
         valid_loss = loop.finish()
         result.take_weights(network.weights())
-        return result, {
-            "family": recipe.family,
-            "context": recipe.context,
-            "parameters": parameters,
-            "steps": at.step,
-            "epochs": round(at.step / per_epoch, 4),
-            "valid_perplexity": valid_loss and perplexity(valid_loss),
-            "dataset": self.lineage,
-        }
+        figure = valid_loss and perplexity(valid_loss)
+        return result, job.facts(result, recipe, at.step, at.step / per_epoch, figure)
 
     def _save(self, checkpoint: Checkpoint) -> None:
+        """Every rank calls this. A run that has been told to stop has no time for checksums."""
+        if not self.ranks.from_first(lambda: self._stop.number):
+            self._check_text()
+        self.ranks.from_first(lambda: self._write(checkpoint))
+
+    def _write(self, checkpoint: Checkpoint) -> None:
         """Training outlasts an object store that is away, unless it has been told to stop."""
         assert self.log is not None
         try:
@@ -217,7 +259,7 @@ class _Run:
         self, network: Network, recipe: Recipe, info: dict[str, Any], started: float
     ) -> Stored:
         assert self.log is not None
-        codec, output = self.job.words.codec, self.output
+        codec, output = self.job.corpus.words.codec, self.output
         output.settings |= to_dict(recipe)
         files = save_network(network, codec, output.data)
         self._illustrate(NeuralModel(network, codec), self.log.folder)
@@ -235,6 +277,7 @@ class _Run:
         """Sample text and a small chart of the gradient's flow, for tracking to upload."""
         samples = "".join(f"{model.generate(seed=seed)}\n" for seed in range(3))
         folder.write_bytes(SAMPLES, samples.encode())
-        lanes = spaced_lanes(self.job.streams["train"].of_epoch(0, 0).read(0, 2000), 50, 8)
+        ids = self.job.corpus.stream("train").of_epoch(0, 0).read(0, 2000)
+        lanes = spaced_lanes(np.where(ids == SKIPPED, model.network.eos_id, ids), 50, 8)
         norms = gradient_norms(model.network, lanes, 40)
         folder.write_bytes(CHART, chart({model.network.config.family: norms}))

@@ -17,7 +17,7 @@ from nextword_cli.printing import cell, print_json, print_lines, print_table
 from nextword_pipelines.prepare import PrepareSettings
 from nextword_training.recipes.named import RECIPES
 from nextword_training.recipes.settings import Recipe
-from nextword_training.settings import DiagnoseSettings, TrainSettings
+from nextword_training.settings import DiagnoseSettings, ShareSettings, TrainSettings
 
 if TYPE_CHECKING:
     from nextword_cli.comparison import Result
@@ -32,8 +32,9 @@ def _list_recipes(parser: ArgumentParser) -> None:
 
 
 @command(
-    argument("dataset", "DATASET", "made by prepare"),
+    argument("dataset", "DATASET", "made by prepare", nargs="+"),
     options.out("MODEL"),
+    flags_for(ShareSettings),
     argument("--name", "NAME", "register the model under this name"),
     options.PROMOTE,
     _TRAINING,
@@ -44,7 +45,13 @@ def train_command(args: Namespace) -> None:
     from nextword_cli.tracked import train_and_register
 
     train_and_register(
-        args.dataset, args.out, settings, name=args.name, promote=args.promote, started=started
+        args.dataset,
+        args.out,
+        settings,
+        weights=read_settings(args, ShareSettings).weights,
+        name=args.name,
+        promote=args.promote,
+        started=started,
     )
 
 

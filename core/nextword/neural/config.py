@@ -5,14 +5,9 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from nextword.errors import UserError
+from nextword.neural.families import FAMILIES as FAMILIES
+from nextword.neural.families import GROUP, MissingCellError
 from nextword.settings import Settings, from_dict, setting
-
-FAMILIES = {
-    "lstm": "nextword.neural.layers:Lstm",
-    "gru": "nextword.neural.layers:Gru",
-    "elman": "nextword.neural.layers:Elman",
-    "window": "nextword.neural.layers:Dense",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,5 +90,10 @@ class NetworkConfig(Settings):
 
 def stored_config(settings: Mapping[str, Any]) -> NetworkConfig:
     """Return the architecture that a manifest's settings hold among those of training."""
+    if isinstance(family := settings.get("family"), str) and family not in FAMILIES:
+        raise MissingCellError(
+            f"The model's cell, {family!r}, is not installed; install the package that lists it "
+            f"among its {GROUP} entry points."
+        )
     keys = settings.keys() & {field.name for field in fields(NetworkConfig)}
     return from_dict(NetworkConfig, {key: settings[key] for key in keys})

@@ -18,6 +18,7 @@ from nextword.neural.dropout import dropout, dropout_mask
 from nextword.neural.recurrence import can_fuse, fused_recurrence
 
 State = tuple[Tensor, ...]
+LAYER_MATRICES = ("input_weight", "hidden_weight")  # a user's cell may have further parameters
 NONLINEARITIES: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "relu": torch.relu,
@@ -42,7 +43,7 @@ class Dense(nn.Module):
 
 
 class Recurrent(nn.Module):
-    """A subclass supplies `gates`, `state_size` and `cell`. `config.FAMILIES` lists them."""
+    """A subclass supplies `gates`, `state_size` and `cell`. `families.FAMILIES` lists them."""
 
     gates: ClassVar[int]
     state_size: ClassVar[int] = 1  # tensors in a state; the first is the output
@@ -92,7 +93,7 @@ class Recurrent(nn.Module):
             if keep is not None:
                 state = tuple(part * keep[step, :, None] for part in state)
             read = state[0] if mask is None else state[0] * mask
-            recurrent = product(read.to(dtype))
+            recurrent = product(read.to(dtype)).to(state[0].dtype)
             state = self.cell(step_driven.to(state[0].dtype), recurrent, state)
             outputs.append(state[0])
         return torch.stack(outputs).to(dtype), state

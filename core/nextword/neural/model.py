@@ -12,6 +12,7 @@ from torch import Tensor
 from nextword.errors import UserError
 from nextword.model import LanguageModel
 from nextword.neural.config import NetworkConfig, stored_config
+from nextword.neural.families import MissingCellError
 from nextword.neural.layers import State
 from nextword.neural.network import Network
 from nextword.query.ranking import Ids, Logprobs
@@ -61,6 +62,8 @@ def load_network(stored: Stored) -> tuple[Network, Codec]:
             shapes = {k: w.shape for k, w in blank_network(config, codec).weights().items()}
         if shapes != {name: weight.shape for name, weight in weights.items()}:
             raise ValueError("the weights do not fit the manifest's architecture")
+    except MissingCellError:
+        raise
     except (ValueError, RuntimeError, safetensors.SafetensorError) as error:
         raise UserError(f"{stored.root} is damaged ({error}); restore it from a copy.") from None
     network = blank_network(config, codec)

@@ -1,15 +1,34 @@
 """Embeddings, hidden layers and an output layer, for every family."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from nextword.neural.config import FAMILIES, NetworkConfig
+from nextword.neural.config import NetworkConfig
 from nextword.neural.dropout import dropout, dropout_mask
-from nextword.neural.layers import Recurrent, State
+from nextword.neural.families import FAMILIES, MissingCellError
+from nextword.neural.layers import Dense, Recurrent, State
 from nextword.neural.softmax import AdaptiveSoftmax, FullSoftmax, Softmax
 from nextword.settings import implementation
+
+
+def _layer_class(family: str) -> Callable[..., nn.Module]:
+    try:
+        layer = implementation("family", FAMILIES, family)
+    except (ImportError, AttributeError) as error:
+        raise MissingCellError(
+            f"The cell {family!r} cannot be imported from {FAMILIES[family]} ({error}); mend or "
+            "reinstall its package."
+        ) from error
+    is_cell = isinstance(layer, type) and issubclass(layer, Recurrent) and hasattr(layer, "gates")
+    if not is_cell and layer is not Dense:
+        raise MissingCellError(
+            f"The cell {family!r} is {FAMILIES[family]}; name a subclass of "
+            "nextword.neural.layers.Recurrent that sets `gates`."
+        )
+    return layer
 
 
 class Network(nn.Module):
@@ -21,7 +40,7 @@ class Network(nn.Module):
         self.compute_dtype: torch.dtype | None = None  # of the products; None: the weights' own
         self.embedding = nn.Parameter(torch.zeros(vocab_size, config.input_dim))
         self.layers = nn.ModuleList()
-        width, layer = config.input_dim, implementation("family", FAMILIES, config.family)
+        width, layer = config.input_dim, _layer_class(config.family)
         for depth, units in enumerate(config.layer_dims):
             positions = [config.window] if config.family == "window" and not depth else []
             self.layers.append(layer(config, width, units, *positions))
@@ -41,6 +60,13 @@ class Network(nn.Module):
     def fast_path(self) -> str | None:
         """The name of the layers' fused kernels; None for a window model or a cell without any."""
         return layer.fast_path if isinstance(layer := self.layers[0], Recurrent) else None
+
+    def set_dropout(self, config: NetworkConfig) -> None:
+        """Take the dropout rates of `config`, which has the same architecture."""
+        self.config = config
+        for layer in self.layers:
+            if isinstance(layer, Recurrent):
+                layer.config = config
 
     def blank_state(self, lanes: int) -> State:
         """Return zeros of (lanes, width) for each part; for a window model, a history of `</s>`."""
@@ -95,7 +121,8 @@ class Network(nn.Module):
     def _embed(self, ids: Tensor) -> Tensor:
         flat = ids.flatten()
         # With tied weights, a sparse gradient is added into the output layer's dense one.
-        vectors = nn.functional.embedding(flat, self.embedding, sparse=self.config.tied)
+        is_sparse = self.config.tied and self.output.is_sparse
+        vectors = nn.functional.embedding(flat, self.embedding, sparse=is_sparse)
         if self.training and self.config.embedding_dropout:
             kept = dropout_mask((len(self.embedding), 1), self.config.embedding_dropout, vectors)
             vectors = vectors * kept[flat]

@@ -78,7 +78,9 @@ class NeuralFacts(TypedDict, total=False):
     steps: int
     epochs: float
     valid_perplexity: float | None
-    dataset: Lineage
+    dataset: Lineage  # the first, if there are several
+    datasets: list[Lineage]
+    left_out: str  # the fingerprint of the sentences that training skipped
 
 
 class MixtureFacts(TypedDict):

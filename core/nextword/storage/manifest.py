@@ -26,6 +26,7 @@ FORMAT_VERSION = 1
 _NEWEST_VERSIONS = {"dataset": 2}
 OUR_SUBFOLDER = re.compile(r"(data|work)-[0-9a-f]{16}")
 
+_FEW_FILES = 16
 _ALTERED = "has changed since it was written"
 _FINGERPRINT = re.compile(r"[0-9a-f]{16}")
 _FILE_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")  # cannot climb out of the folder
@@ -94,7 +95,15 @@ class Stored:
 
     def check(self, *, checksums: bool = False) -> None:
         """Refuse a missing or resized file, and with `checksums` an altered one."""
-        self.data.for_each(partial(self._check_file, checksums), self.manifest.files)
+        names = list(self.manifest.files)
+        if not (self.root.is_local or checksums) and len(names) > _FEW_FILES:
+            # One request lists a thousand objects, so only those that differ are asked about.
+            sizes = {info.path: info.size for info in self.data.listing(recursive=True)}
+            files = self.manifest.files
+            names = [
+                name for name in names if sizes.get(self.data.path(name)) != files[name]["size"]
+            ]
+        self.data.for_each(partial(self._check_file, checksums), names)
 
     def verify(self) -> "Stored":
         """Refuse an altered local file. It reads only those that may have changed."""

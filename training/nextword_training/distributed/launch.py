@@ -3,8 +3,8 @@
 The ranks meet at a file and talk over loopback, so no port is open to the network.
 """
 
-import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -13,6 +13,8 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+
+import cloudpickle
 
 from nextword.errors import UserError
 from nextword.executor import usable_cores
@@ -24,11 +26,11 @@ _RANKS_PER_CORE = 4  # each loads its own libraries, so many more would exhaust 
 
 
 def launch(count: int, job: dict[str, Any]) -> None:
-    """Run `worker` on `job` in `count` processes, and wait until all have ended."""
+    """Call `train(**job)` in `count` processes, and wait until all have ended."""
     if count > (most := _RANKS_PER_CORE * usable_cores()):
         raise UserError(f"--devices {count} is too many for this machine; give at most {most}.")
     with tempfile.TemporaryDirectory(prefix="nextword-") as folder, ExitStack() as stack:
-        Path(folder, "job.json").write_text(json.dumps(job))
+        Path(folder, "job.pickle").write_bytes(pickle.dumps(sys.path) + _pickled(job))
         processes = [stack.enter_context(_start(rank, count, folder)) for rank in range(count)]
         signals: list[int] = []
 
@@ -53,6 +55,17 @@ def launch(count: int, job: dict[str, Any]) -> None:
             (trace.read_text() if trace.exists() else "")
             + f"Rank {failed} ended with status {status}; run the command again to resume."
         )
+
+
+def _pickled(job: dict[str, Any]) -> bytes:
+    """Classes that a script or a notebook defines travel with their code."""
+    try:
+        return cloudpickle.dumps(job)
+    except (pickle.PicklingError, TypeError) as error:
+        raise UserError(
+            f"The callbacks or the logger cannot be copied to each device's process ({error}); "
+            "open files and locks in a callback's `setup`, or start the script with torchrun."
+        ) from None
 
 
 def _start(rank: int, count: int, folder: str) -> "subprocess.Popen[bytes]":

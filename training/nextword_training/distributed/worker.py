@@ -1,15 +1,13 @@
 """The entry point of a rank that `launch` starts. It reports a failure through a file."""
 
-import json
 import os
+import pickle
 import sys
 import threading
 import traceback
 from pathlib import Path
 
 from nextword.errors import UserError
-from nextword.settings import from_dict
-from nextword_training.settings import TrainSettings
 
 
 def _end_with_launcher() -> None:
@@ -21,10 +19,12 @@ def main(folder: Path) -> int:
     threading.Thread(target=_end_with_launcher, daemon=True).start()
     from nextword_training.train import train
 
-    job, rank = json.loads((folder / "job.json").read_text()), os.environ["RANK"]
+    rank = os.environ["RANK"]
     try:
-        settings = from_dict(TrainSettings, job["settings"])
-        train(job["dataset"], job["out"], settings, started=job["started"])
+        with (folder / "job.pickle").open("rb") as file:  # only this user can write to the folder
+            sys.path += pickle.load(file)  # where the user's callbacks were imported from
+            job = pickle.load(file)
+        train(**job)
     except (UserError, OSError) as error:
         (folder / f"refusal-{rank}").write_text(str(error))
         return 2

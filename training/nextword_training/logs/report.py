@@ -23,7 +23,7 @@ def duration(seconds: float) -> str:
 
 @dataclass
 class Report:
-    """Does nothing without a `log`, as on the other ranks."""
+    """Shows and writes nothing without a `log`, as on the other ranks."""
 
     log: RunLog | None
     steps_per_epoch: int
@@ -42,32 +42,37 @@ class Report:
             total, done = at.last_step * self.step_tokens, at.step * self.step_tokens
             self._bar = Progress("train", total, "tokens", done=done)
 
-    def steps(self, at: Position, sums: NDArray[np.float64], rate: float, is_due: bool) -> None:
-        """Rows grow sparser as the run goes on, so that a week's log stays small."""
+    def steps(
+        self, at: Position, sums: NDArray[np.float64], rate: float, is_due: bool
+    ) -> dict[str, float]:
+        """Return the row, if one is due. Rows grow sparser, so that a week's log stays small."""
         if self._bar:
             status = f"perplexity {perplexity(sums[0] / sums[1]):.1f}"
             self._bar.expect(at.last_step * self.step_tokens)
             self._bar.advance(sums[4] * self.step_tokens, status)
         self._sums += sums
         loss, tokens, norms, clipped, steps, seconds = self._sums.tolist()
-        if self.log and (is_due or seconds > at.seconds / 500):
-            self._sums[:] = 0
-            metrics = {
-                "epoch": at.step / self.steps_per_epoch,
-                "train_loss": loss / tokens,
-                "train_perplexity": perplexity(loss / tokens),
-                "learning_rate": rate,
-                "gradient_norm": norms / steps,
-                "clipped_share": clipped / steps,
-                "tokens_per_second": tokens / seconds,
-            }
-            self.log.add_metrics(at.step, metrics)
+        if not (is_due or seconds > at.seconds / 500 or at.step == 1):
+            return {}
+        self._sums[:] = 0
+        metrics = {
+            "epoch": at.step / self.steps_per_epoch,
+            "train_loss": loss / tokens,
+            "train_perplexity": perplexity(loss / tokens),
+            "learning_rate": rate,
+            "gradient_norm": norms / steps,
+            "clipped_share": clipped / steps,
+            "tokens_per_second": tokens / seconds,
+        }
+        return self._logged(at, metrics)
 
-    def validation(self, at: Position, loss: float) -> None:
+    def validation(self, at: Position, loss: float) -> dict[str, float]:
+        return self._logged(at, {"valid_loss": loss, "valid_perplexity": perplexity(loss)})
+
+    def _logged(self, at: Position, metrics: dict[str, float]) -> dict[str, float]:
         if self.log:
-            self.log.add_metrics(
-                at.step, {"valid_loss": loss, "valid_perplexity": perplexity(loss)}
-            )
+            self.log.add_metrics(at.step, metrics)
+        return metrics
 
     def close(self) -> None:
         if self._bar:

@@ -1,4 +1,4 @@
-"""The Lightning module: a batch is one truncated-BPTT window, and its state is carried here.
+"""The Lightning module of `train`. A batch is one truncated-BPTT window.
 
 Ranks meet about once a second. Only then does the host wait for the device, and every decision
 that depends on the clock or on a signal is taken there, from figures that all ranks share.
@@ -6,7 +6,7 @@ that depends on the clock or on a signal is taken there, from figures that all r
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -16,17 +16,29 @@ import torch
 from torch import Tensor
 
 from nextword.errors import UserError
-from nextword.neural.private_torch import for_each
 from nextword_training.distributed.signals import StopRequest
 from nextword_training.logs.report import Report
 from nextword_training.loop import schedule
+from nextword_training.loop.averaging import add_to_mean, copy_of
 from nextword_training.loop.batches import Batches
 from nextword_training.loop.checkpoint import Checkpoint
+from nextword_training.loop.observers import Observers
 from nextword_training.loop.pace import Pace
 from nextword_training.loop.validation import Validation
-from nextword_training.step import Step, on_device
+from nextword_training.step import Step
+from nextword_training.step.objective import dropout_seed
 
 _WARM_STEPS = 3  # these compile kernels and capture graphs, so they say nothing of the pace
+
+
+class _Epochs:
+    """Lightning iterates over this once for each epoch."""
+
+    def __init__(self, epoch: Callable[[], Iterator[Tensor]]) -> None:
+        self._epoch = epoch
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return self._epoch()
 
 
 class TrainingLoop(pl.LightningModule):
@@ -43,24 +55,31 @@ class TrainingLoop(pl.LightningModule):
         checkpoint_seconds: float,
         save: Callable[[Checkpoint], None],
         stop: StopRequest,
+        observers: Observers,
     ) -> None:
         super().__init__()
         self.automatic_optimization = False  # the step is one piece, to be replayed as a graph
         self.step, self.batches, self.validation = step, batches, validation
         self.at, self.pace, self.report, self.seed = at, pace, report, seed
         self.checkpoint_seconds, self.save, self.stop = checkpoint_seconds, save, stop
+        self.observers, self.network = observers, step.network
         self.recipe, self.ranks, self.weights = step.recipe, step.ranks, step.network.weights()
         self.kept: dict[str, dict[str, Tensor]] = {}  # "average" and "best" weights, once there
         self.stop_signal = 0  # the one that ended the run, as all ranks agreed
         self._wild_steps = 0
         self._rate = 0.0
+        self._validated_at_step: int | None = None
         self._ends_on_whole_text = False
 
     def configure_optimizers(self) -> None:
         return None
 
-    def train_dataloader(self) -> Iterator[Tensor]:
-        return on_device(self.batches.blocks(self.at.step), self.ranks.device)
+    def cpu(self) -> "TrainingLoop":
+        """Stay on the device when Lightning is done, as the step's graphs point to the weights."""
+        return self
+
+    def train_dataloader(self) -> Iterable[Tensor]:
+        return _Epochs(lambda: self.step.feed(self.batches.rest_of_epoch(self.at.step)))
 
     def on_train_start(self) -> None:
         self._first_step = self._met_at_step = self.at.step
@@ -78,31 +97,31 @@ class TrainingLoop(pl.LightningModule):
             torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
         )
 
-    def training_step(self, batch: Tensor) -> None:
-        at, recipe = self.at, self.recipe
-        # Dropout follows from the step's number, so a checkpoint needs no random state.
-        self._noise.manual_seed(hash((self.seed, self.ranks.rank, at.step)) % 2**63)
+    def training_step(self, batch: Tensor) -> Tensor | None:
+        at, recipe, totals = self.at, self.recipe, self.step.totals
+        self._noise.manual_seed(dropout_seed(self.seed, self.ranks.rank, at.step))
         self._rate = schedule.learning_rate(recipe, at, self.batches.steps_per_epoch)
+        before = totals[:2].clone() if self.observers.callbacks else None
         self.step(batch, self._rate, schedule.teacher_forcing(recipe, at))
+        sums = None if before is None else totals[:2] - before
         at.step += 1
+        self.observers.count_steps(self.trainer, at.step)
         if schedule.is_averaging(recipe, at):
-            self._average()
+            self.kept["average"] = add_to_mean(self.kept.get("average"), self.weights, at)
         is_validating = at.step % self.pace.validate_every == 0
         if is_validating or at.step >= min(self._next_meeting, at.last_step):
             self._meet(is_validating)
+        return None if sums is None else (sums[0] / sums[1].clamp(min=1)).float()
 
-    def _copy_of_weights(self) -> dict[str, Tensor]:
-        return {name: weight.clone() for name, weight in self.weights.items()}
-
-    def _average(self) -> None:
-        self.at.averaged_steps += 1
-        if "average" not in self.kept:
-            self.kept["average"] = self._copy_of_weights()
-        names = [name for name, weight in self.weights.items() if weight.is_floating_point()]
-        means, latest = (
-            [group[n] for n in names] for group in (self.kept["average"], self.weights)
-        )
-        for_each("lerp_", means, latest, 1 / self.at.averaged_steps)
+    def on_train_end(self) -> None:
+        """If a callback has stopped the run, its present step becomes the last."""
+        if self.stop_signal or self.at.step >= self.at.last_step:
+            return
+        self.at.last_step = self.at.step
+        if self.at.step > self._met_at_step:
+            self._meet(is_validating=True)
+        elif self.validation and self._validated_at_step != self.at.step:
+            self._validate(self.validation)
 
     def _from_first_rank(self, *values: float) -> list[float]:
         shared = torch.tensor(values, dtype=torch.float64, device=self.ranks.device)
@@ -113,6 +132,7 @@ class TrainingLoop(pl.LightningModule):
         signals = self.ranks.gather(totals.new_tensor([self.stop.number]))
         loss, tokens, norms, clipped = self.ranks.add_up(totals).tolist()
         totals.zero_()
+        tokens = max(tokens, 1)  # all the text of a few steps may have been left out
         now = time.monotonic()
         at.seconds, seconds = self._from_first_rank(now - self._origin, now - self._resumed_at)
         steps, self._met_at_step = at.step - self._met_at_step, at.step
@@ -123,7 +143,8 @@ class TrainingLoop(pl.LightningModule):
         is_last = at.step >= at.last_step
         self._check_health(loss / tokens, norms, steps, is_last)
         sums = [loss, tokens, norms / self.ranks.count, clipped / self.ranks.count, steps, seconds]
-        self.report.steps(at, np.array(sums), self._rate, is_validating or is_last)
+        metrics = self.report.steps(at, np.array(sums), self._rate, is_validating or is_last)
+        self.observers.log(self, metrics)
         if at.is_planned and pace.is_measured:
             self.report.announce(at, pace.seconds_left(at))
 
@@ -135,7 +156,7 @@ class TrainingLoop(pl.LightningModule):
             if not self._wild_steps:
                 self._checkpoint()
             self.stop_signal = int(signals.max())
-            self.trainer.should_stop = bool(self.stop_signal)
+            self.trainer.should_stop |= bool(self.stop_signal)
         interval = min(1.0, self.checkpoint_seconds) * pace.steps_per_second
         self._next_meeting = at.step + max(1, min(int(interval), 4 * pace.steps))
         self._resumed_at = time.monotonic()
@@ -158,23 +179,22 @@ class TrainingLoop(pl.LightningModule):
 
     def _validate(self, validation: Validation) -> None:
         at, recipe, began = self.at, self.recipe, time.monotonic()
-        candidate = self._copy_of_weights()
+        self.observers.before_validation(self)
+        candidate = copy_of(self.weights)
         if "average" in self.kept:
-            latest, candidate = candidate, {n: w.clone() for n, w in self.kept["average"].items()}
+            latest, candidate = candidate, copy_of(self.kept["average"])
             self.step.network.take_weights(candidate)
         loss = validation.loss()
-        if "average" in self.kept:
-            self.step.network.take_weights(latest)
         if not math.isfinite(loss):
             self._diverged("its validation loss is not finite")
-        at.valid_losses.append(loss)
-        self.report.validation(at, loss)
+        if at.add_validation(loss, recipe):
+            at.last_step = at.step
         if not at.stalls:
             self.kept["best"] = candidate
-        else:
-            at.rate_factor *= recipe.decay_factor
-            if at.stalls == recipe.patience:
-                at.last_step = at.step
+        self._validated_at_step = at.step
+        self.observers.after_validation(self, self.report.validation(at, loss))
+        if "average" in self.kept:
+            self.step.network.take_weights(latest)
         (seconds,) = self._from_first_rank(time.monotonic() - began)
         self.pace.validation_seconds = min(seconds, self.pace.validation_seconds or seconds)
 
@@ -188,7 +208,7 @@ class TrainingLoop(pl.LightningModule):
             "carried": {str(index): part for index, part in enumerate(lanes)},
             **self.kept,
         }
-        self.ranks.from_first(lambda: self.save(Checkpoint({"position": asdict(self.at)}, groups)))
+        self.save(Checkpoint({"position": asdict(self.at)} | self.observers.state(), groups))
         (self._saved_at,) = self._from_first_rank(time.monotonic() - self._origin)
 
     def restore(self, groups: dict[str, dict[str, Any]]) -> None:

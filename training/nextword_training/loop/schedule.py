@@ -24,6 +24,13 @@ class Position:
         losses = self.valid_losses
         return len(losses) - 1 - losses.index(min(losses)) if losses else 0
 
+    def add_validation(self, loss: float, recipe: Recipe) -> bool:
+        """Record a validation, and return whether the recipe's patience has run out."""
+        self.valid_losses.append(loss)
+        if self.stalls:
+            self.rate_factor *= recipe.decay_factor
+        return self.stalls == recipe.patience
+
 
 def learning_rate(recipe: Recipe, at: Position, steps_per_epoch: int) -> float:
     """Return this step's rate. A run that a limit cuts short compresses the whole schedule."""

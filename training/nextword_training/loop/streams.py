@@ -1,39 +1,113 @@
 """A dataset's tokens as the stream that an epoch reads."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nextword.arrays.hashes import is_among
+from nextword.jit.byte_ops import frozen
+from nextword.storage.on_demand import Shard
 from nextword.storage.weights import Runs
+from nextword.text.codec import Codec
+from nextword.text.sentence_hashes import hash_sentences
+
+Ids = NDArray[np.uint32]
+SKIPPED = np.uint32(2**32 - 1)  # stands for each token of a sentence that is left out
 
 _LEAST_EPOCH_TOKENS = 1 << 18
 _MOST_COPIES = 4  # an epoch of weighted text is at most this many times the stored tokens
+_PARALLEL_READS = 32
+_USUAL_MARGIN = 128  # tokens read on each side of a range, to find its sentences' ends
+_LEAST_STRETCH, _MOST_STRETCHES = 1024, 4096  # tokens in a stretch; stretches in a mixed epoch
 
 
-class TokenStream:
-    """Reads memory-mapped shards as one circular stream, mapped to the model's ids."""
+class Stream(ABC):
+    """A circular stream of the model's ids. Read the one that `of_epoch` returns."""
 
-    def __init__(self, shards: Sequence[NDArray[np.uint32]], model_ids: NDArray[np.uint32]) -> None:
-        self._shards, self._model_ids = shards, model_ids
+    is_remote = False
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, start: int, length: int) -> Ids: ...
+
+    def of_epoch(self, seed: int, epoch: int) -> "Stream":
+        return self
+
+    def read_each(self, starts: Sequence[int], length: int) -> list[Ids]:
+        """Read several ranges; in an object store side by side, to overlap the waits."""
+        if not self.is_remote:
+            return [self.read(start, length) for start in starts]
+        with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+            return list(pool.map(lambda start: self.read(start, length), starts))
+
+
+class LeftOut:
+    """Finds given sentences among a dataset's ids."""
+
+    def __init__(self, codec: Codec, lines: Sequence[str]) -> None:
+        self._words, encoded = codec.vocabulary, codec.encode(lines)
+        self.eos_id = self._words.eos_id
+        self._hashes = np.sort(self._sentences(encoded.ids)[0])
+        self.longest = int(np.diff(encoded.offsets).max())  # in tokens
+
+    def _sentences(self, ids: Ids) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
+        keys, carry = self._words.table[1], np.zeros(1, np.uint64)
+        return hash_sentences(frozen(ids), keys, self.eos_id, carry)
+
+    def flags(self, ids: Ids) -> NDArray[np.bool_]:
+        """Flag their tokens. `ids` count as beginning with a whole sentence."""
+        hashes, ends = self._sentences(ids)
+        is_found = np.append(is_among(hashes, self._hashes), False)  # for an unfinished sentence
+        return is_found.repeat(np.diff(ends, prepend=0, append=len(ids)))
+
+
+class TokenStream(Stream):
+    """Reads a dataset's shards one after the other."""
+
+    def __init__(
+        self,
+        shards: Sequence[Shard | Ids],
+        model_ids: Ids,
+        left_out: LeftOut | None = None,
+        *,
+        is_remote: bool = False,
+    ) -> None:
+        self._shards, self._model_ids, self._left_out = shards, model_ids, left_out
         self._starts = np.cumsum([0, *map(len, shards)])
+        self.is_remote = is_remote
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def of_epoch(self, seed: int, epoch: int) -> "TokenStream":
-        return self
+    def read(self, start: int, length: int) -> Ids:
+        if self._left_out is None:
+            return self._model_ids[self._stored(start, length)]
+        margin = min(_USUAL_MARGIN, longest := self._left_out.longest)
+        while True:  # a sentence that reaches into the range must be whole, unless it is too long
+            ids, inside = self._stored(start - margin, length + 2 * margin), slice(margin, -margin)
+            eos = self._left_out.eos_id
+            if margin >= longest or (eos in ids[:margin] and eos in ids[-margin:]):
+                break
+            margin *= 4
+        return np.where(self._left_out.flags(ids)[inside], SKIPPED, self._model_ids[ids[inside]])
 
-    def read(self, start: int, length: int) -> NDArray[np.uint32]:
+    def _stored(self, start: int, length: int) -> Ids:
+        """Return a range in the dataset's own ids."""
         pieces = []
         while length:
             start %= len(self)
             shard = int(np.searchsorted(self._starts, start, side="right")) - 1
-            pieces.append(self._shards[shard][start - self._starts[shard] :][:length])
+            first = int(start - self._starts[shard])
+            pieces.append(self._shards[shard][first : first + length])
             start, length = start + len(pieces[-1]), length - len(pieces[-1])
-        return self._model_ids[np.concatenate(pieces)]
+        return np.concatenate(pieces)
 
 
 def epoch_tokens(stored: int, weighted: int) -> int:
@@ -48,9 +122,13 @@ class WeightedStream(TokenStream):
     """
 
     def __init__(
-        self, shards: Sequence[NDArray[np.uint32]], model_ids: NDArray[np.uint32], runs: Runs
+        self,
+        shards: Sequence[Shard | Ids],
+        model_ids: Ids,
+        runs: Runs,
+        left_out: LeftOut | None = None,
     ) -> None:
-        super().__init__(shards, model_ids)
+        super().__init__(shards, model_ids, left_out)
         self._runs, self._run_ends = runs, runs.lengths.cumsum()
         self._size = epoch_tokens(int(self._starts[-1]), runs.tokens)
         # Where each run of an epoch ends, in the epoch's stream and in the stored one.
@@ -71,17 +149,58 @@ class WeightedStream(TokenStream):
         stream._sources = self._run_ends.take(order)
         return stream
 
-    def read(self, start: int, length: int) -> NDArray[np.uint32]:
-        """Read the stream that `of_epoch` returned."""
+    def _stored(self, start: int, length: int) -> Ids:
         places = np.arange(start, start + length) % self._size % self._ends[-1]
         runs = np.searchsorted(self._ends, places, side="right")
         places += self._sources[runs] - self._ends[runs]
-        shards, ids = (
-            np.searchsorted(self._starts, places, side="right") - 1,
-            np.empty(length, np.uint32),
-        )
+        shards = np.searchsorted(self._starts, places, side="right") - 1
+        ids = np.empty(length, np.uint32)
         for shard in np.unique(shards):
-            ids[shards == shard] = self._shards[shard][
-                places[shards == shard] - self._starts[shard]
-            ]
-        return self._model_ids[ids]
+            is_own = shards == shard
+            ids[is_own] = self._shards[shard][places[is_own] - self._starts[shard]]
+        return ids
+
+
+def mixed_tokens(sizes: Sequence[int], shares: Sequence[float]) -> list[int]:
+    """Return each stream's tokens in an epoch, which ends when one of them has been read once."""
+    total = min(size / share for size, share in zip(sizes, shares, strict=True))
+    return [max(1, round(total * share)) for share in shares]
+
+
+class MixedStream(Stream):
+    """Holds stretches of several streams in given shares, in a new order in each epoch.
+
+    A stream's stretches are spread evenly over it. Of a stream that an epoch reads only in part,
+    each stretch goes on where it ended in the epoch before.
+    """
+
+    def __init__(self, streams: Sequence[Stream], shares: Sequence[float]) -> None:
+        self._streams, self.is_remote = streams, any(stream.is_remote for stream in streams)
+        self._tokens = mixed_tokens([len(stream) for stream in streams], shares)
+        self._stretches = np.empty((3, 0), np.int64)  # each one's stream, start there, and end here
+
+    def __len__(self) -> int:
+        return sum(self._tokens)
+
+    def of_epoch(self, seed: int, epoch: int) -> "MixedStream":
+        longest, parts = max(_LEAST_STRETCH, len(self) // _MOST_STRETCHES), []
+        for index, (stream, tokens) in enumerate(zip(self._streams, self._tokens, strict=True)):
+            edges = np.arange((count := -(-tokens // longest)) + 1)
+            starts = edges[:-1] * len(stream) // count + epoch * (tokens // count)
+            parts.append([np.full(count, index), starts, np.diff(edges * tokens // count)])
+        mixed, rng = copy(self), np.random.default_rng([seed, epoch, 2])
+        mixed._streams = [stream.of_epoch(seed, epoch) for stream in self._streams]
+        mixed._stretches = rng.permutation(np.concatenate(parts, axis=1), axis=1)
+        mixed._stretches[2] = mixed._stretches[2].cumsum()
+        return mixed
+
+    def read(self, start: int, length: int) -> Ids:
+        (owners, starts, ends), pieces = self._stretches, []
+        while length:
+            start %= len(self)
+            at = int(np.searchsorted(ends, start, side="right"))
+            first = starts[at] + start - (ends[at - 1] if at else 0)
+            size = int(min(length, ends[at] - start))
+            pieces.append(self._streams[owners[at]].read(int(first), size))
+            start, length = start + size, length - size
+        return np.concatenate(pieces)

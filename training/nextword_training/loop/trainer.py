@@ -3,11 +3,13 @@
 import logging
 import warnings
 from contextlib import closing
+from typing import Any
 
 import pytorch_lightning as pl
 from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
+from nextword.settings import to_dict
 from nextword_training.distributed.group import Ranks
 from nextword_training.loop.module import TrainingLoop
 
@@ -40,8 +42,28 @@ class _FlatAllReduce(DDPStrategy):
         pass
 
 
+def _observed(loop: TrainingLoop) -> dict[str, Any]:
+    """Return the trainer's options that add the user's callbacks and loggers, and nothing else."""
+    callbacks = loop.observers.callbacks
+
+    def has(kind: type) -> bool:
+        return any(isinstance(callback, kind) for callback in callbacks)
+
+    loop.save_hyperparameters(to_dict(loop.recipe))
+    return {
+        "callbacks": list(callbacks),
+        "logger": loop.observers.loggers,
+        "enable_checkpointing": has(pl.callbacks.Checkpoint),
+        "enable_progress_bar": has(pl.callbacks.ProgressBar),
+        "enable_model_summary": has(pl.callbacks.ModelSummary),
+        # These two make callbacks look at `valid_loss` after a validation, and not after an epoch.
+        "check_val_every_n_epoch": None,
+        "val_check_interval": loop.pace.validate_every,
+    }
+
+
 def fit(loop: TrainingLoop) -> None:
-    ranks = loop.ranks
+    ranks, observers = loop.ranks, loop.observers
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     strategy: DDPStrategy | SingleDeviceStrategy = SingleDeviceStrategy(ranks.device)
@@ -54,10 +76,13 @@ def fit(loop: TrainingLoop) -> None:
             devices=1,
             num_nodes=ranks.count,
             plugins=[_JoinedRanks(ranks)],
-            max_epochs=1,
-            barebones=True,
+            max_epochs=-1,
             use_distributed_sampler=False,
+            **(_observed(loop) if observers else {"barebones": True}),
         )
+        observers.count_steps(trainer, loop.at.step)
+        epochs = trainer.fit_loop.epoch_progress.current
+        epochs.processed = epochs.completed = loop.at.step // loop.batches.steps_per_epoch
         # The loop handles signals itself. Lightning would exit with status 0 on SIGTERM, and would
         # synchronise the device at every step to broadcast it.
         trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]

@@ -10,15 +10,34 @@ from torch import Tensor
 from nextword.neural.network import Network
 from nextword_training.distributed.group import Ranks
 from nextword_training.loop.batches import StreamBatches
-from nextword_training.loop.streams import TokenStream
+from nextword_training.loop.streams import Stream
 from nextword_training.recipes.settings import Recipe
-from nextword_training.step import can_replay, on_device, unpack
+from nextword_training.step import on_device
 from nextword_training.step.graphs import Replayed
+from nextword_training.step.objective import held_out_sums
 
 _MOST_TOKENS = 2**18
 _WINDOW = 32
 _MOST_LOGITS = 2**28  # applies with a sampled softmax, whose steps cost far less than validation's
 _LEAST_TOKENS = 2**14
+
+
+def held_out_batches(
+    stream: Stream, recipe: Recipe, eos_id: int, rank: int, ranks: int
+) -> tuple[StreamBatches, int]:
+    """Return a rank's batches of held-out text, and how many of them a validation reads."""
+    batches = StreamBatches(
+        stream=stream,
+        eos_id=eos_id,
+        lanes=min(64, max(1, len(stream) // 1000)),
+        bptt_steps=_WINDOW,
+        seed=0,
+        shift=False,
+        reset_share=float(recipe.context != "stream"),
+        rank=rank,
+        ranks=ranks,
+    )
+    return batches, min(batches.steps_per_epoch, _MOST_TOKENS // (batches.lanes * _WINDOW))
 
 
 class Validation:
@@ -27,21 +46,10 @@ class Validation:
     A lane's first words lack their context, so the loss is a little above `nextword eval`'s.
     """
 
-    def __init__(self, network: Network, recipe: Recipe, stream: TokenStream, ranks: Ranks) -> None:
+    def __init__(self, network: Network, recipe: Recipe, stream: Stream, ranks: Ranks) -> None:
         self.network, self.ranks = network, ranks
-        batches = StreamBatches(
-            stream=stream,
-            eos_id=network.eos_id,
-            lanes=min(64, max(1, len(stream) // 1000)),
-            bptt_steps=_WINDOW,
-            seed=0,
-            shift=False,
-            reset_share=float(recipe.context != "stream"),
-            rank=ranks.rank,
-            ranks=ranks.count,
-        )
-        steps = min(batches.steps_per_epoch, _MOST_TOKENS // (batches.lanes * _WINDOW))
-        self._batches = list(islice(on_device(batches.blocks(0), ranks.device), steps))
+        batches, steps = held_out_batches(stream, recipe, network.eos_id, ranks.rank, ranks.count)
+        self._batches = list(islice(on_device(batches.rest_of_epoch(0), ranks.device), steps))
         if recipe.sampled_words:
             tokens = max(_LEAST_TOKENS, _MOST_LOGITS // network.output.vocab_size)
             steps = min(steps, tokens // (batches.lanes * _WINDOW))
@@ -49,7 +57,8 @@ class Validation:
         self.whole_cost = len(self._batches) / steps  # of the whole text, in usual validations
         self._state = network.blank_state(self._batches[0].shape[2])
         self._totals = torch.zeros(2, dtype=torch.float64, device=ranks.device)
-        self._add = Replayed(self._add_batch, ranks.device, can_replay(recipe))
+        is_replayed = recipe.softmax == "full" and not recipe.sampled_words
+        self._add = Replayed(self._add_batch, ranks.device, is_replayed)
 
     def loss(self, *, whole: bool = False) -> float:
         """Return nats per token. `whole` lifts the shorter limit that a sampled softmax sets."""
@@ -73,13 +82,10 @@ class Validation:
         return loss / tokens
 
     def _add_batch(self, batch: Tensor) -> None:
-        inputs, targets, keep, weights = unpack(batch)
-        features, state = self.network(inputs, self._state, keep)
+        sums, state = held_out_sums(self.network, batch, self._state)
         for old, new in zip(self._state, state, strict=True):
             old.copy_(new)
-        logprobs = self.network.output.target_logprobs(features.flatten(0, 1), targets.flatten())
-        is_real = weights.flatten() > 0
-        self._totals += torch.stack([-logprobs * is_real, is_real]).sum(1, dtype=torch.float64)
+        self._totals += sums
 
     def calibrate(self, loss: float) -> float:
         """Fit the softmax's scale, given the `loss` at scale 1, and return the new loss.

@@ -14,6 +14,8 @@ from nextword_training.recipes.settings import DEFAULT_RATES, Recipe
 
 _WIDTHS = (32, 48, 64, 96, 128, 192, 256, 320, 384, 512, 640, 768, 1024, 1536, 2048)
 _MOST_EPOCHS = 150
+_FEWEST_STEPS, _MOST_STEP_TOKENS = 2_000, 2**21  # limits on a batch that grows with the GPUs
+_MOST_SPEED_UP = 3.0  # of the rate, for such a batch
 _ADAPTIVE_ABOVE = 100_000  # words
 _SAMPLED_ABOVE = 3_000  # words, on a CPU; a GPU gains more from a CUDA graph of fixed shapes
 _DROPOUT_BY_LOG_EXPOSURE = np.log([1.5, 6, 18, 60]), [0, 0.15, 0.45, 0.65]
@@ -24,6 +26,7 @@ class Workload:
     tokens: int
     vocab_size: int
     on_gpu: bool
+    devices: int = 1
     flops: float  # per second, as sustained in training by all devices together
     seconds: float | None
     max_steps: int | None
@@ -35,7 +38,7 @@ def choose(fixed: dict[str, Any], work: Workload) -> Recipe:
     from_dict(Recipe, {"tied": False} | fixed)  # validates `fixed` before it is used below
     if work.vocab_size > _ADAPTIVE_ABOVE and not (fixed.get("tied") or fixed.get("sampled_words")):
         fixed = {"softmax": "adaptive"} | fixed
-    values, epochs, weights = _size_and_length(fixed, work)
+    values, epochs, weights, growth = _size_and_length(fixed, work)
     values |= fixed
     # More epochs need more dropout, but only as far as the model is large enough to memorise.
     exposure = min(epochs, 4 * weights / work.tokens)
@@ -45,6 +48,9 @@ def choose(fixed: dict[str, Any], work: Workload) -> Recipe:
     rate = DEFAULT_RATES[optimizer]
     if optimizer in ("adam", "adamw"):
         rate = _rounded(min(0.01, 0.14 / math.sqrt(values["hidden_dim"])))
+    # A batch k times as large has 1 / √k of the noise. Plain SGD's rate is at its limit already.
+    speed_up = 1.0 if optimizer == "sgd" else min(math.sqrt(growth), _MOST_SPEED_UP)
+    rate = _rounded(rate * speed_up)
     # Adam's L2 penalty is a fixed prior on the weights, so it must shrink as the text grows.
     decay = {"adam": _rounded(min(8 / work.tokens, 1e-4)), "adamw": 0.1, "muon": 0.05}
     is_long = exposure >= 60  # then a constant rate with weight averaging beats a decaying rate
@@ -61,14 +67,19 @@ def choose(fixed: dict[str, Any], work: Workload) -> Recipe:
         "weight_decay": 0 if work.is_fine_tuning else decay.get(optimizer, 0),
         "schedule": "constant" if is_long else "linear",
         "average_from": 0.6 if is_long else None,
-        "warmup_steps": 50,
+        "warmup_steps": round(50 * speed_up**2),
         "calibrate": True,
     }
     return from_dict(Recipe, chosen | values)
 
 
-def _size_and_length(fixed: dict[str, Any], work: Workload) -> tuple[dict[str, Any], float, int]:
-    """Return the settings for size and length, the expected epochs, and the number of weights."""
+def _size_and_length(
+    fixed: dict[str, Any], work: Workload
+) -> tuple[dict[str, Any], float, int, float]:
+    """Return the settings for size and length, the expected epochs and the number of weights.
+
+    The last value is the batch's size over that which one device would get.
+    """
     seconds = work.seconds or min(max(work.tokens / (10_000 if work.on_gpu else 1_500), 5), 3600)
     is_adaptive = fixed.get("softmax") == "adaptive"
     outputs = min(work.vocab_size, 12_000) if is_adaptive else work.vocab_size
@@ -108,8 +119,9 @@ def _size_and_length(fixed: dict[str, Any], work: Workload) -> tuple[dict[str, A
     epochs = fixed.get("epochs") or (epochs if work.seconds else max(1, round(epochs)))
 
     bptt = fixed.get("bptt_steps", 64 if work.on_gpu else 32)
-    lanes = 2 ** round(math.log2(max(1, math.sqrt(epochs * work.tokens) / 2 / bptt)))
-    lanes = min(max(lanes, 16), 512, max(1, work.tokens // (32 * bptt)))
+    lanes = alone = _lanes(epochs * work.tokens, work.tokens, bptt, 1)
+    if work.on_gpu and "batch_size" not in fixed:
+        lanes = _lanes(epochs * work.tokens, work.tokens, bptt, work.devices)
     # Let a faster machine run more epochs, but not so many that the dropout no longer suits.
     allowed: float | None = min(most_epochs, max(2, 2 * epochs)) if work.seconds else epochs
     if work.max_steps and "epochs" not in fixed:
@@ -118,7 +130,18 @@ def _size_and_length(fixed: dict[str, Any], work: Workload) -> tuple[dict[str, A
         epochs, allowed = min(epochs, stepped) if work.seconds else stepped, None
     shape = {"hidden_dim": width, "layers": layers(width), "batch_size": lanes, "bptt_steps": bptt}
     length = {"epochs": allowed and round(allowed, 2), "sampled_words": sampled_words(width)}
-    return shape | length, epochs, weights(width)
+    return shape | length, epochs, weights(width), lanes / alone
+
+
+def _lanes(read: float, stored: int, bptt: int, gpus: int) -> int:
+    """Give each GPU the lanes that suit its part of the `read` tokens, as far as steps remain."""
+
+    def suited(tokens: float) -> int:
+        return min(max(2 ** round(math.log2(max(1, math.sqrt(tokens) / 2 / bptt))), 16), 512)
+
+    most = min(read / _FEWEST_STEPS, _MOST_STEP_TOKENS) // (bptt * gpus)
+    lanes = max(suited(read), gpus * min(suited(read / gpus), int(most)))
+    return min(lanes, max(1, stored // (32 * bptt)))
 
 
 def _rounded(value: float) -> float:

@@ -1,18 +1,24 @@
-"""Initialises a new network's weights."""
+"""A network's first weights: drawn at random, or inherited from a trained model."""
 
 import torch
 from torch import Tensor, nn
 
+from nextword.neural.layers import LAYER_MATRICES
 from nextword.neural.network import Network
+from nextword.neural.softmax import AdaptiveSoftmax, FullSoftmax
 from nextword_training.recipes.settings import Recipe
 
 
 @torch.no_grad()
 def initialise(network: Network, recipe: Recipe, counts: Tensor, seed: int) -> None:
-    """Initialise each gate as a matrix of its own. Only the output bias can start non-zero."""
+    """Initialise each gate as a matrix of its own. Only the output bias can start non-zero.
+
+    Further parameters of a user's cell keep the values that the cell gave them.
+    """
     generator = torch.Generator().manual_seed(seed)
     for name, weight in network.named_parameters():
-        if name.endswith("bias"):
+        is_in_layer = name.startswith("layers.")
+        if name.endswith("bias") or (is_in_layer and name.split(".", 2)[2] not in LAYER_MATRICES):
             continue
         if name in ("embedding", "output.weight"):
             span = recipe.init_range or 0.1
@@ -28,3 +34,27 @@ def initialise(network: Network, recipe: Recipe, counts: Tensor, seed: int) -> N
                 span = recipe.init_range or matrix.shape[1] ** -0.5
                 matrix.uniform_(-span, span, generator=generator)
     network.output.start_from(counts, unigram_bias=recipe.unigram_bias)
+
+
+@torch.no_grad()
+def inherit(network: Network, parent: Network, counts: Tensor, unk_id: int) -> None:
+    """Copy the parent's weights. Words that it lacks start as copies of its unknown word.
+
+    So the network reads all text as the parent did. Under a full softmax the new words share the
+    unknown word's probability by their counts; under an adaptive one they join the last cluster.
+    """
+    network.take_weights(parent.weights())
+    network.output.scale.fill_(1)
+    if (known := len(parent.embedding)) == len(network.embedding):
+        return
+    network.embedding[known:] = network.embedding[unk_id]
+    if isinstance(output := network.output, AdaptiveSoftmax):
+        added = len(network.embedding) - known
+        output.ranks[known:] = torch.arange(added) + known - 1  # `<s>` has no rank
+        words = output.get_parameter(f"clusters.tail.{len(output.clusters.tail) - 1}.1.weight")
+        words[-added:] = words[:-added].mean(0)
+    elif isinstance(output, FullSoftmax):
+        sharing = torch.tensor([unk_id, *range(known, len(network.embedding))])
+        shares = (counts[sharing] + 0.5) / (counts[sharing] + 0.5).sum()
+        output.weight[known:] = output.weight[unk_id]
+        output.bias[sharing] = output.bias[unk_id] + shares.log().float()

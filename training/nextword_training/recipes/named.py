@@ -2,7 +2,8 @@
 
 import os
 import tomllib
-from dataclasses import fields
+from collections.abc import Mapping
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +99,14 @@ def requested_values(recipe: PathLike, changes: tuple[str, ...]) -> Values:
         if not equals:
             raise UserError(f"--set {key} has no value; write KEY=VALUE.")
     return _changed(values, {key.strip().replace("-", "_"): text.strip() for key, _, text in pairs})
+
+
+def with_recipe_keywords(settings: TrainSettings, keywords: Mapping[str, Any]) -> TrainSettings:
+    """Add those of `keywords` that are a recipe's settings to `settings.set`."""
+    names = [field.name for field in fields(Recipe) if field.name in keywords]
+    values = convert_values(Recipe, {name: keywords[name] for name in names})
+    shown = {k: ",".join(map(str, v)) if isinstance(v, tuple) else v for k, v in values.items()}
+    return replace(settings, set=(*settings.set, *(f"{key}={v}" for key, v in shown.items())))
 
 
 def _built_in(name: str) -> Values:

@@ -7,14 +7,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nextword.neural.layers import State
 from nextword.neural.network import Network
 from nextword.neural.private_torch import for_each
-from nextword.neural.softmax import FullSoftmax, Softmax
-from nextword.neural.softmax.sampled import SampledSoftmax
+from nextword.neural.softmax import AdaptiveSoftmax
 from nextword_training.distributed.group import Ranks
 from nextword_training.recipes.settings import Recipe
-from nextword_training.step.graphs import Replayed
+from nextword_training.step.graphs import ClusterRoom, Replayed
+from nextword_training.step.objective import Objective
 from nextword_training.step.optimizers import Optimizers
 from nextword_training.step.working_copy import WorkingCopy
 
@@ -26,15 +25,9 @@ def on_device(blocks: Iterator[NDArray[np.int32]], device: torch.device) -> Iter
         yield from staged.to(device, non_blocking=True)
 
 
-def unpack(batch: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Return the inputs, targets, keep flags and loss weights, each (time, lanes)."""
-    (inputs, targets), (keep, divisors) = batch[:2].long(), batch[2:].float()
-    return inputs, targets, keep, divisors.reciprocal().nan_to_num(posinf=0.0)
-
-
 def can_replay(recipe: Recipe) -> bool:
-    """Whether a step fits a CUDA graph. An adaptive or sampled softmax's shapes vary by batch."""
-    return recipe.softmax == "full" and not recipe.sampled_words
+    """Whether a step fits a CUDA graph. A sampled softmax's shapes vary by batch."""
+    return not recipe.sampled_words and (recipe.softmax == "full" or not recipe.samples_inputs)
 
 
 class Step:
@@ -48,14 +41,19 @@ class Step:
         is_narrow = network.compute_dtype == torch.bfloat16 and self.optimizers.has_cpu_kernel
         is_summed = ranks.is_group or recipe.accumulate > 1  # gradients add up in float32
         self._working = WorkingCopy(network, recipe, is_narrow=is_narrow and not is_summed)
-        self._output: Softmax | SampledSoftmax = self._working.network.output
-        if recipe.sampled_words and isinstance(self._output, FullSoftmax):
-            self._output = SampledSoftmax(self._output, counts, recipe.sampled_words)
+        self.objective = Objective(self._working.network, recipe, counts)
+        self.room: ClusterRoom | None = None
+        output = self._working.network.output
+        if (
+            ranks.device.type == "cuda"
+            and can_replay(recipe)
+            and isinstance(output, AdaptiveSoftmax)
+        ):
+            self.room = ClusterRoom(output, recipe.accumulate)
         self.carried = network.blank_state(own_lanes) if recipe.batching == "stream" else ()
         # Sums of this rank's loss, its tokens, gradient norms before clipping, and clipped steps.
         self.totals = torch.zeros(4, dtype=torch.float64, device=ranks.device)
         self._weights = list(self._working.network.parameters())
-        self._forcing = torch.ones((), device=ranks.device)
 
         device, replay = ranks.device, can_replay(recipe)
         self._shared: Tensor | None = None
@@ -70,12 +68,16 @@ class Step:
         else:
             self._first = Replayed(self._whole, device, replay)
 
+    def feed(self, blocks: Iterator[NDArray[np.int32]]) -> Iterator[Tensor]:
+        """Yield the batches on the device, having made room for their rare words."""
+        return on_device(map(self.room.make, blocks) if self.room else blocks, self.ranks.device)
+
     def __call__(self, batch: Tensor, rate: float, forcing: float) -> None:
         self._working.refresh()
         self.optimizers.set_rate(rate)
         if self.recipe.samples_inputs:
-            self._forcing.fill_(forcing)
-        self._first(batch)
+            self.objective.forcing.fill_(forcing)
+        self._first(batch, variant=self.room.rows if self.room else ())
         if self._shared is not None:
             self.ranks.add_up(self._shared)
             self._second()
@@ -100,55 +102,19 @@ class Step:
         for first in range(0, batch.shape[2], each):
             lanes = slice(first, first + each)
             before = tuple(part[lanes] for part in state)
-            loss, after = self._loss(batch[..., lanes].contiguous(), before)
+            loss, sums, after = self.objective(batch[..., lanes].contiguous(), before)
+            self.totals[:2] += sums
             loss.backward()
             for old, new in zip(before, after, strict=True):
                 old.copy_(new.detach())
         for weight in self._weights:
-            if weight.grad is None:  # a cluster of the adaptive softmax that this batch missed
+            if weight.grad is None:  # a user's cell may leave a parameter unused
                 weight.grad = torch.zeros_like(weight)
             elif weight.grad.is_sparse:
                 weight.grad = weight.grad.to_dense()
-
-    def _loss(self, batch: Tensor, state: State) -> tuple[Tensor, State]:
-        inputs, targets, keep, weights = unpack(batch)
-        recipe, network = self.recipe, self._working.network
-        if recipe.samples_inputs:
-            inputs = self._sampled(inputs, keep, state)
-        features, state, hidden, dropped = network.activations(inputs, state, keep)
-        weights, is_real = weights.flatten(), batch[3].flatten() > 0
-        loss, losses = self._output.loss(features.flatten(0, 1), targets.flatten(), weights)
-        self.totals[:2] += torch.stack([losses * is_real, is_real]).sum(1)
-        shares = weights.view_as(keep) / recipe.layer_dims[-1]
-        if recipe.activation_penalty:
-            loss = loss + recipe.activation_penalty * _weighted_squares(dropped, shares)
-        if recipe.temporal_penalty:
-            change = _weighted_squares(hidden.diff(dim=0), (shares * keep)[1:])
-            loss = loss + recipe.temporal_penalty * change
-        return loss, state
-
-    @torch.no_grad()
-    def _sampled(self, inputs: Tensor, keep: Tensor, state: State) -> Tensor:
-        """Return the inputs with some replaced by the model's own samples (scheduled sampling).
-
-        A window's first token and sentence boundaries are kept, so the targets stay aligned.
-        """
-        network, inputs = self._working.network, inputs.clone()
-        is_forced = (torch.rand_like(keep) < self._forcing) | (inputs == network.eos_id)
-        for step in range(1, len(inputs)):
-            features, state = network(inputs[step - 1 : step], state, keep[step - 1 : step])
-            cdf = network.output.logprobs(features[0]).exp_().cumsum_(1)
-            points = torch.rand_like(cdf[:, -1:]) * cdf[:, -1:]  # one random number per lane
-            samples = torch.searchsorted(cdf, points, right=True)[:, 0].clamp(max=len(cdf.T) - 1)
-            inputs[step] = torch.where(is_forced[step], inputs[step], samples)
-        return inputs
 
     def _update(self) -> None:
         gradients = self._own_gradients()
         norm, limit = self.optimizers.norm(gradients), self.recipe.clip_norm or torch.inf
         self.totals[2:] += torch.stack([norm, norm > limit])
         self.optimizers.step(gradients, (limit / (norm + 1e-6)).clamp(max=1), self._working.copies)
-
-
-def _weighted_squares(values: Tensor, weights: Tensor) -> Tensor:
-    return (values.float().square().sum(2) * weights).sum()

@@ -4,14 +4,16 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
+from nextword.neural.layers import LAYER_MATRICES
 from nextword.neural.network import Network
 from nextword.neural.private_torch import for_each
 from nextword_training.recipes.settings import Recipe
 from nextword_training.step import update_cpu
 
 
-class Muon(torch.optim.Optimizer):
+class Muon(Optimizer):
     """Nesterov momentum whose update is orthogonalised (Jordan et al., 2024).
 
     The update is scaled to AdamW's usual size, so that both take one rate. PyTorch's Muon takes
@@ -25,7 +27,7 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            rate = group["lr"]
+            rate = torch.as_tensor(group["lr"])
             for weight in group["params"]:
                 state = self.state[weight]
                 if not state:
@@ -50,37 +52,37 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
     return matrix
 
 
+def make_optimizers(network: Network, recipe: Recipe, *, fused: bool) -> list[Optimizer]:
+    """Return the recipe's optimiser, or for Muon two. `fused` ones can be part of a CUDA graph."""
+    named, kind = dict(network.named_parameters()), recipe.optimizer
+    parts: list[Optimizer] = []
+    if kind == "muon":
+        matrices = [name for name in named if name.split(".", 2)[-1] in LAYER_MATRICES]
+        weights = [named.pop(name) for name in matrices]
+        parts.append(Muon(weights, recipe.weight_decay, network.compute_dtype or torch.float32))
+    groups = [
+        {"params": [p for name, p in named.items() if name.endswith("bias") == is_bias]}
+        | {"weight_decay": 0.0 if is_bias else recipe.weight_decay}
+        for is_bias in (False, True)
+    ]
+    if kind == "sgd":
+        return [torch.optim.SGD(groups, fused=fused or None)]
+    if kind in ("adagrad", "rmsprop"):
+        return [(torch.optim.Adagrad if kind == "adagrad" else torch.optim.RMSprop)(groups)]
+    adam = torch.optim.Adam if kind == "adam" else torch.optim.AdamW
+    is_captured = fused and network.embedding.is_cuda
+    return [*parts, adam(groups, betas=(0.9, 0.99), fused=fused or None, capturable=is_captured)]
+
+
 class Optimizers:
     def __init__(self, network: Network, recipe: Recipe) -> None:
-        named = dict(network.named_parameters())
         device, kind = network.embedding.device, recipe.optimizer
         self.is_capturable = kind in ("sgd", "adam", "adamw", "muon")
         self.has_cpu_kernel = device.type == "cpu" and kind in ("sgd", "adam", "adamw")
-        self._weights = list(named.values())
+        self._weights = list(network.parameters())
         self._is_linear = kind == "sgd" and not recipe.weight_decay  # clip by scaling the rate
         self._rate = torch.zeros((), device=device)
-        self._parts: list[torch.optim.Optimizer] = []
-        if kind == "muon":
-            hidden = [name for name in named if name.startswith("layers") and "weight" in name]
-            weights = [named.pop(name) for name in hidden]
-            self._parts.append(
-                Muon(weights, recipe.weight_decay, network.compute_dtype or torch.float32)
-            )
-        groups = [
-            {"params": [p for name, p in named.items() if name.endswith("bias") == is_bias]}
-            | {"weight_decay": 0.0 if is_bias else recipe.weight_decay}
-            for is_bias in (False, True)
-        ]
-        if kind == "sgd":
-            self._parts.append(torch.optim.SGD(groups, fused=True))
-        elif kind == "adagrad":
-            self._parts.append(torch.optim.Adagrad(groups))
-        elif kind == "rmsprop":
-            self._parts.append(torch.optim.RMSprop(groups))
-        else:
-            adam = torch.optim.Adam if kind == "adam" else torch.optim.AdamW
-            on_gpu = device.type == "cuda"
-            self._parts.append(adam(groups, betas=(0.9, 0.99), fused=True, capturable=on_gpu))
+        self._parts = make_optimizers(network, recipe, fused=True)
 
     def set_rate(self, rate: float) -> None:
         self._rate.fill_(rate)

@@ -5,6 +5,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
+from nextword.neural.layers import LAYER_MATRICES
 from nextword.neural.network import Network
 from nextword.neural.private_torch import for_each, write_stamp
 from nextword_training.recipes.settings import Recipe
@@ -22,7 +23,8 @@ class WorkingCopy:
     """
 
     def __init__(self, trained: Network, recipe: Recipe, *, is_narrow: bool) -> None:
-        matrices = [w for name, w in trained.layers.named_parameters() if name.endswith("weight")]
+        named = trained.layers.named_parameters()
+        matrices = [weight for name, weight in named if name.split(".", 1)[1] in LAYER_MATRICES]
         is_read_whole = recipe.softmax == "full" and not recipe.sampled_words
         if is_read_whole and not (recipe.tied and recipe.lanes * recipe.bptt_steps > _MOST_LOOKUPS):
             matrices += [w for name, w in trained.output.named_parameters() if name == "weight"]

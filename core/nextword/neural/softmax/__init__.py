@@ -1,10 +1,11 @@
 """Output layers: from (tokens, width) features to probabilities over the vocabulary."""
 
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad
+from torch.nn.functional import linear
 
 from nextword.errors import UserError
 from nextword.neural.softmax.losses import cross_entropy, has_cpu_kernel, row_blocks, target_losses
@@ -16,6 +17,7 @@ class Softmax(nn.Module):
     """`scale` is the inverse temperature, set after training."""
 
     scale: Tensor
+    is_sparse = True  # whether looking up the output's rows gives a sparse gradient
 
     def __init__(self, vocab_size: int, bos_id: int) -> None:
         super().__init__()
@@ -72,6 +74,8 @@ class AdaptiveSoftmax(Softmax):
     """Grave et al.'s (2017) clusters, over the words in falling frequency and without `<s>`."""
 
     ranks: Tensor
+    # With these, `loss` gives each tail that many rows, so no shape depends on the targets.
+    cluster_rows: tuple[int, ...] | None = None
 
     def __init__(self, width: int, vocab_size: int, bos_id: int, cutoffs: tuple[int, ...]) -> None:
         super().__init__(vocab_size, bos_id)
@@ -132,18 +136,36 @@ class AdaptiveSoftmax(Softmax):
             return picked(self.clusters.head, features, classes) + within
 
     def loss(self, features: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        head, (classes, tails) = self.clusters.head, self._split(targets)
+        """Every tail takes part, so that every weight has a gradient on every rank."""
+        head, cutoffs, ranks = self.clusters.head, self.clusters.cutoffs, self.ranks[targets]
+        flags = [(ranks >= low) & (ranks < high) for low, high in pairwise(cutoffs)]
+        classes = ranks
+        for index, is_member in enumerate(flags):
+            classes = classes.masked_fill(is_member, cutoffs[0] + index)
         loss, losses = cross_entropy(features, head.weight, head.bias, classes, weights)
-        for (narrow, words), members, places in tails:
-            # oneDNN compiles a kernel per row count, so round it up with rows of weight 0.
-            padding = (0, -len(members) % 32)
-            inputs = features.index_select(0, pad(members, padding))
+        for index, (narrow, words) in enumerate(self.clusters.tail):  # type: ignore[misc]
+            members, is_real = _members(
+                flags[index], self.cluster_rows and self.cluster_rows[index]
+            )
             part, own = cross_entropy(
-                linear(inputs, narrow.weight.to(features.dtype)),
+                linear(features.index_select(0, members), narrow.weight.to(features.dtype)),
                 words.weight,
                 head.bias.new_zeros(len(words.weight)),
-                pad(places, padding),
-                pad(weights[members], padding),
+                (ranks[members] - cutoffs[index]) * is_real,
+                weights[members] * is_real,
             )
-            loss, losses = loss + part, losses.index_add(0, members, own[: len(members)])
+            loss, losses = loss + part, losses.index_add(0, members, own * is_real)
         return loss, losses
+
+
+def _members(flags: Tensor, rows: Any) -> tuple[Tensor, Tensor]:
+    """Return the flagged places, padded with zeros to `rows`, and which of them are real.
+
+    Without `rows` it waits for the device to count them. It then rounds the count up, as oneDNN
+    compiles a kernel for each.
+    """
+    count, places = flags.sum(), torch.arange(len(flags), device=flags.device)
+    rows = rows or 32 * max(1, -(-int(count) // 32))
+    slots = (flags.cumsum(0) - 1).masked_fill(~flags, rows)  # the others share a spare slot
+    members = places.new_zeros(rows + 1).scatter_(0, slots, places)[:rows]
+    return members, torch.arange(rows, device=flags.device) < count

@@ -37,6 +37,6 @@ class SampledSoftmax:
 
     def loss(self, features: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         words, chances = self.draw(targets)
-        weight = embedding(words, self._output.weight, sparse=True)
+        weight = embedding(words, self._output.weight, sparse=self._output.is_sparse)
         bias = self._output.bias.index_select(0, words) - chances.log()
         return cross_entropy(features, weight, bias, torch.searchsorted(words, targets), weights)

@@ -1,0 +1,175 @@
+"""The datasets that a model trains on, as its words, its streams of tokens and its batches."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nextword.errors import UserError
+from nextword.settings import PathLike
+from nextword.storage.dataset import Dataset
+from nextword.storage.on_demand import OnDemand
+from nextword.storage.weights import Runs
+from nextword.text.codec import Codec
+from nextword_training.loop.batches import Batches, SentenceBatches, StreamBatches
+from nextword_training.loop.streams import (
+    LeftOut,
+    MixedStream,
+    Stream,
+    TokenStream,
+    WeightedStream,
+    epoch_tokens,
+    mixed_tokens,
+)
+from nextword_training.recipes.settings import Recipe
+from nextword_training.settings import TrainSettings
+from nextword_training.vocabulary import Counted, ModelWords, model_words
+
+Datasets = PathLike | Sequence[PathLike]
+
+# A dataset of at most this many tokens, remote or local, is searched for left-out text at once.
+_SEARCHED_TOKENS = {False: 2**18, True: 2**22}
+
+
+def open_datasets(given: Datasets) -> list[Dataset]:
+    places = [given] if isinstance(given, str | os.PathLike) else list(given)
+    if not places:
+        raise UserError("Give at least one dataset to train on.")
+    return [Dataset.open(place) for place in places]
+
+
+@dataclass
+class Corpus:
+    """Reads no shard until its tokens are asked for.
+
+    `weights` are the datasets' shares of the tokens that are read; by default, their sizes.
+    The sentences `left_out` are skipped wherever the training text has them.
+    """
+
+    datasets: Sequence[Dataset]
+    weights: Sequence[float]
+    settings: TrainSettings
+    inherited: Codec | None = None
+    left_out: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        self._sizes = [
+            epoch_tokens(sum(each.shard_tokens("train")), each.tokens("train"))
+            for each in self.datasets
+        ]
+        weights = list(self.weights) or [each.tokens("train") for each in self.datasets]
+        if len(weights) != len(self.datasets) or not all(0 < w < math.inf for w in weights):
+            raise UserError(
+                f"--weights {','.join(map(str, weights))} does not fit {len(self.datasets)} "
+                "dataset(s); give one weight above 0 for each."
+            )
+        self.shares = [round(weight / sum(weights), 12) or 1e-12 for weight in weights]
+        self.lineages: list[dict[str, Any]] = [
+            {"uri": each.stored.root.uri, "fingerprint": each.fingerprint} for each in self.datasets
+        ]
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """What tells this corpus from another, wherever its datasets are."""
+        first, *others = (lineage["fingerprint"] for lineage in self.lineages)
+        more = {"other datasets": others, "weights": self.shares} if others else {}
+        return {"dataset": first} | more
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What a model's manifest records of its text."""
+        shared = [a | {"share": b} for a, b in zip(self.lineages, self.shares, strict=True)]
+        return {"dataset": self.lineages[0]} | ({"datasets": shared} if shared[1:] else {})
+
+    @property
+    def epoch_tokens(self) -> int:
+        return sum(mixed_tokens(self._sizes, self.shares))
+
+    def has(self, split: str) -> bool:
+        return any(dataset.tokens(split) for dataset in self.datasets)
+
+    @cached_property
+    def _opened(self) -> list[OnDemand]:
+        return [OnDemand(each, int(self.settings.cache_gb * 1e9)) for each in self.datasets]
+
+    def check(self) -> None:
+        """Refuse a dataset that has been altered where it was read."""
+        for opened in self._opened:
+            opened.check()
+
+    @cached_property
+    def _left_out(self) -> list[LeftOut | None]:
+        lines = self.left_out
+        return [LeftOut(each.dataset.codec, lines) if lines else None for each in self._opened]
+
+    @cached_property
+    def _counted(self) -> list[Counted]:
+        """Word counts lack the left-out sentences only in a dataset that is quickly searched."""
+        texts, read = [], mixed_tokens(self._sizes, self.shares)
+        for opened, left_out, tokens in zip(self._opened, self._left_out, read, strict=True):
+            dataset, counts = opened.dataset, opened.dataset.word_counts
+            if left_out and self._is_small(opened):
+                ids = np.concatenate([shard[:] for shard in opened.shards("train")])
+                flags, counts = left_out.flags(ids), counts.copy()
+                weights = _runs(dataset).by_token()[flags] if dataset.is_weighted else 1
+                np.subtract.at(counts, ids[flags], weights)
+                if not counts.any():
+                    root = dataset.stored.root
+                    raise UserError(f"All the training text of {root} is held out; give more text.")
+            texts.append(Counted(dataset, counts, tokens / dataset.tokens("train")))
+        return texts if texts[1:] else [texts[0]._replace(factor=1.0)]
+
+    def _is_small(self, opened: OnDemand) -> bool:
+        return sum(opened.dataset.shard_tokens("train")) <= _SEARCHED_TOKENS[opened.is_local]
+
+    @property
+    def sentences_left_out(self) -> int | None:
+        """None if a dataset is too large to be searched before training."""
+        if self.left_out and not all(map(self._is_small, self._opened)):
+            return None
+        return sum(
+            int((dataset.word_counts - counts)[dataset.codec.vocabulary.eos_id])
+            for dataset, counts, _ in self._counted
+        )
+
+    @cached_property
+    def words(self) -> ModelWords:
+        return model_words(self._counted, self.settings, self.inherited)
+
+    def stream(self, split: str) -> Stream:
+        """The held-out splits are mixed in the same shares, from the datasets that have them."""
+        streams: list[Stream] = []
+        shares = []
+        for at, opened in enumerate(self._opened):
+            shards, ids = opened.shards(split), self.words.model_ids[at]
+            left_out = self._left_out[at] if split == "train" else None
+            if split == "train" and opened.dataset.is_weighted:
+                streams.append(WeightedStream(shards, ids, _runs(opened.dataset), left_out))
+            elif opened.dataset.tokens(split):
+                streams.append(TokenStream(shards, ids, left_out, is_remote=not opened.is_local))
+            else:
+                continue
+            shares.append(self.shares[at])
+        return MixedStream(streams, shares) if streams[1:] else streams[0]
+
+    def batches(self, recipe: Recipe, rank: int, ranks: int) -> Batches:
+        shared: dict[str, Any] = {
+            "stream": self.stream("train"),
+            "eos_id": self.words.codec.vocabulary.eos_id,
+            "lanes": recipe.lanes,
+            "bptt_steps": recipe.bptt_steps,
+            "seed": self.settings.seed,
+            "rank": rank,
+            "ranks": ranks,
+        }
+        if recipe.batching == "sentence":
+            return SentenceBatches(**shared)
+        return StreamBatches(**shared, reset_share=recipe.reset_share, shift=recipe.shift_windows)
+
+
+def _runs(dataset: Dataset) -> Runs:
+    return Runs(*map(np.concatenate, zip(*dataset.runs(), strict=True)))
