@@ -67,9 +67,11 @@ class TrainKeywords(TypedDict, total=False):
     vocab_size: int | None
     vocab_min_count: int | None
     init: PathLike | None
+    add_words: bool
     devices: int | None
     checkpoint_seconds: float
     restart: bool
+    cache_gb: float
     family: Literal["lstm", "gru", "elman", "window"]
     layers: int
     hidden_dim: int
