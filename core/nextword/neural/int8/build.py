@@ -11,7 +11,7 @@ from nextword.neural import int8
 from nextword.neural import model as exact
 from nextword.neural.int8.layers import LAYERS
 from nextword.neural.int8.model import Int8Model
-from nextword.neural.int8.weights import WEIGHTS, Matrix, Weights
+from nextword.neural.int8.weights import WEIGHTS, Weights, rounded
 from nextword.neural.network import Network
 from nextword.storage.folder import Folder
 from nextword.storage.manifest import Stored
@@ -31,8 +31,8 @@ def quantize_network(source: Stored, out: Folder) -> Stored:
         if network.config.family not in LAYERS:
             raise _no_int8_form(source)
         arrays = _round_in_place(network, source)
-        rounded = Int8Model(network.config, Weights(arrays, output.data / WEIGHTS), codec)
-        if not _agree(rounded, exact.NeuralModel(network, codec)):
+        small = Int8Model(network.config, Weights(arrays, output.data / WEIGHTS), codec)
+        if not _agree(small, exact.NeuralModel(network, codec)):
             raise _no_int8_form(source)
         files = {
             name: output.data.write_bytes(name, source.data.read_buffer(name))
@@ -54,18 +54,18 @@ def _round_in_place(network: Network, source: Stored) -> dict[str, NDArray[Any]]
             continue
         # A window layer's rows span its positions. Any other matrix has its inputs on one axis.
         rows = len(values) if network.config.family == "window" else values[..., 0].size
-        matrix = Matrix.rounded(values.reshape(rows, -1))
-        arrays |= matrix.arrays(name)
-        tensor.copy_(torch.from_numpy(matrix.rows(slice(None))).view_as(tensor))
+        arrays |= rounded(name, values.reshape(rows, -1))
+        matrix = Weights(arrays, source.data).matrix(name, rows, values.size // rows)
+        tensor.copy_(torch.from_numpy(matrix.rows(np.arange(rows))).reshape(tensor.shape))
     return {name: values.ravel() for name, values in arrays.items()}
 
 
-def _agree(rounded: Int8Model, reference: exact.NeuralModel) -> bool:
+def _agree(small: Int8Model, reference: exact.NeuralModel) -> bool:
     """Whether both compute the same from the same weights, which a changed cell would not."""
-    vocabulary = rounded.vocabulary
+    vocabulary = small.vocabulary
     words = np.delete(np.arange(len(vocabulary), dtype=np.uint32), vocabulary.bos_id)
     ids = np.random.default_rng(0).choice(words, _CHECKED_TOKENS)
-    ours, theirs = (model.score_stream(ids, model.start())[0] for model in (rounded, reference))
+    ours, theirs = (model.score_stream(ids, model.start())[0] for model in (small, reference))
     return np.allclose(ours, theirs, rtol=1e-4, atol=_TOLERANCE_NATS)
 
 

@@ -33,8 +33,9 @@ class Layer:
         self, config: NetworkConfig, weights: Weights, name: str, inputs: int, units: int
     ) -> None:
         self.config, self.units = config, units
-        self.input = weights.matrix(f"{name}.input_weight", self.gates * units, inputs)
-        self.bias = weights.vector(f"{name}.bias", self.gates * units)
+        self.input = weights.matrix(
+            f"{name}.input_weight", self.gates * units, inputs, f"{name}.bias"
+        )
         if self.state_size:
             self.hidden = weights.matrix(f"{name}.hidden_weight", self.gates * units, units)
 
@@ -45,14 +46,14 @@ class Layer:
 
 class Dense(Layer):
     def __call__(self, inputs: Floats, state: Floats) -> Floats:
-        return _NONLINEARITIES[self.config.nonlinearity](self.input(inputs) + self.bias)
+        return _NONLINEARITIES[self.config.nonlinearity](self.input(inputs))
 
 
 class Elman(Layer):
     state_size = 1
 
     def __call__(self, inputs: Floats, state: Floats) -> Floats:
-        total = self.input(inputs) + self.bias + self.hidden(state)
+        total = self.input(inputs) + self.hidden(state)
         return _NONLINEARITIES[self.config.nonlinearity](total)
 
 
@@ -60,7 +61,7 @@ class Gru(Layer):
     gates, state_size = 3, 1
 
     def __call__(self, inputs: Floats, state: Floats) -> Floats:
-        driven, recurrent, units = self.input(inputs) + self.bias, self.hidden(state), self.units
+        driven, recurrent, units = self.input(inputs), self.hidden(state), self.units
         gates = _sigmoid(driven[:, : 2 * units] + recurrent[:, : 2 * units])
         reset, update = gates[:, :units], gates[:, units:]
         candidate = np.tanh(driven[:, 2 * units :] + reset * recurrent[:, 2 * units :])
@@ -72,7 +73,7 @@ class Lstm(Layer):
 
     def __call__(self, inputs: Floats, state: Floats) -> Floats:
         hidden, memory = state[:, : self.units], state[:, self.units :]
-        totals = (self.input(inputs) + self.bias + self.hidden(hidden)).reshape(-1, 4, self.units)
+        totals = (self.input(inputs) + self.hidden(hidden)).reshape(-1, 4, self.units)
         input_gate, forget_gate, _, output_gate = _sigmoid(totals).swapaxes(0, 1)
         memory = forget_gate * memory + input_gate * np.tanh(totals[:, 2])
         return np.concatenate([output_gate * np.tanh(memory), memory], axis=1)

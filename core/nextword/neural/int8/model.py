@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from nextword.executor import map_in_order, usable_cores
 from nextword.model import LanguageModel
 from nextword.neural.config import NetworkConfig, stored_config
 from nextword.neural.int8.layers import LAYERS
@@ -18,7 +19,7 @@ from nextword.storage.folder import damaged
 from nextword.storage.manifest import MANIFEST, Stored
 from nextword.text.codec import Codec
 
-_BATCH_VALUES = 1 << 23  # tokens x the width of a history, which bounds the memory of scoring
+_BATCH_VALUES = 1 << 22  # tokens x the width of a history, which bounds a scoring thread's memory
 
 
 class Int8Model(LanguageModel):
@@ -78,12 +79,16 @@ class Int8Model(LanguageModel):
         self, ids: Ids, offsets: NDArray[np.int64], state: Floats | None = None
     ) -> Logprobs:
         logprobs, root = np.empty(len(ids), np.float32), self._start if state is None else state
-        for bounds in span_groups(offsets, self._batch_tokens):
+
+        def fill(bounds: NDArray[np.int64]) -> None:
             tokens = slice(bounds[0], bounds[-1])
             if len(bounds) == 2 or bounds[0] == bounds[-1]:
                 logprobs[tokens] = self.score_stream(ids[tokens], root)[0]
             else:
                 logprobs[tokens] = self._score_tree(ids[tokens], bounds - bounds[0], root)
+
+        groups = list(span_groups(offsets, self._batch_tokens))
+        list(map_in_order(fill, groups, usable_cores()) if len(groups) > 1 else map(fill, groups))
         return logprobs
 
     def _score_tree(self, ids: Ids, offsets: NDArray[np.int64], root: Floats) -> Logprobs:

@@ -35,8 +35,8 @@ class Int8Network:
         if config.softmax == "adaptive":
             self.output = Clusters(weights, width, words, scale)
         else:
-            own = self._embedding if config.tied else weights.matrix("output.weight", words, width)
-            self.output = Classes(own, weights.vector("output.bias", words), scale)
+            name = "embedding" if config.tied else "output.weight"
+            self.output = Classes(weights.matrix(name, words, width, "output.bias", scale))
 
     def start(self, eos_id: int) -> Floats:
         """Return the history at the start of a sentence, which begins by reading `</s>`."""

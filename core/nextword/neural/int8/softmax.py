@@ -10,41 +10,37 @@ from nextword.storage.folder import damaged
 
 Index = NDArray[np.integer]
 
-_LOGITS = 1 << 21  # in one block of `target_logprobs`, which bounds its memory
-_FLOOR = -80.0  # below this an exponential is subnormal, which is slow, and adds nothing to a sum
+_LOGITS = 1 << 18  # in one block of `target_logprobs`, so that it stays in a core's cache
+_LEAST_BLOCK = 16  # rows, which share one pass over the weights
+_SAFE_NATS = 55  # a float32 sum within e ** ±55 has lost nothing to overflow or underflow
 
 
 def _log_totals(logits: Floats) -> Floats:
     """Return the log of each row's sum of exponentials, as (rows, 1)."""
-    top = logits.max(axis=1, keepdims=True)
-    powers = logits - top
-    np.exp(np.maximum(powers, _FLOOR, out=powers), out=powers)
-    return top + np.log(powers.sum(axis=1, keepdims=True))
+    with np.errstate(over="ignore", under="ignore", divide="ignore"):
+        totals = np.log(np.exp(logits).sum(axis=1, keepdims=True))
+        if (np.abs(totals) < _SAFE_NATS).all():
+            return totals
+        top = logits.max(axis=1, keepdims=True)
+        return top + np.log(np.exp(logits - top).sum(axis=1, keepdims=True))
 
 
 class Classes:
     """A softmax over the rows of one matrix."""
 
-    def __init__(self, matrix: Matrix, bias: Floats | None, scale: float = 1.0) -> None:
-        self._matrix = matrix._replace(scales=matrix.scales * np.float32(scale))
-        self._bias = np.zeros(1, np.float32) if bias is None else bias * np.float32(scale)
+    def __init__(self, matrix: Matrix) -> None:
+        self._logits = matrix
 
     def __len__(self) -> int:
-        return len(self._matrix.codes)
-
-    def _logits(self, features: Floats) -> Floats:
-        logits = self._matrix(features)
-        logits += self._bias
-        return logits
+        return len(self._logits)
 
     def logprobs(self, features: Floats) -> Floats:
         logits = self._logits(features)
-        logits -= _log_totals(logits)
-        return logits
+        return logits - _log_totals(logits)
 
     def target_logprobs(self, features: Floats, rows: Index, targets: Index) -> Floats:
         """Return log p(targets[i]) given feature row rows[i]. `rows` must be sorted."""
-        logprobs, size = np.empty(len(rows), np.float32), max(_LOGITS // len(self), 64)
+        logprobs, size = np.empty(len(rows), np.float32), max(_LOGITS // len(self), _LEAST_BLOCK)
         for start in range(0, len(features), size):
             low, high = np.searchsorted(rows, [start, start + size])
             logits, own = self._logits(features[start : start + size]), rows[low:high] - start
@@ -57,14 +53,14 @@ class Clusters:
 
     def __init__(self, weights: Weights, width: int, words: int, scale: float) -> None:
         self._scale = np.float32(scale)
-        head = weights.matrix("output.clusters.head.weight", None, width)
-        self._head = Classes(head, weights.vector("output.clusters.head.bias", len(head.codes)))
+        head = "output.clusters.head"
+        self._head = Classes(weights.matrix(f"{head}.weight", None, width, f"{head}.bias"))
         self._tails: list[tuple[Matrix, Classes]] = []
         names = (f"output.clusters.tail.{number}" for number in count())
         for name in takewhile(lambda name: f"{name}.0.weight" in weights, names):
             narrowing = weights.matrix(f"{name}.0.weight", None, width)
-            tail = weights.matrix(f"{name}.1.weight", None, len(narrowing.codes))
-            self._tails.append((narrowing, Classes(tail, None)))
+            tail = weights.matrix(f"{name}.1.weight", None, len(narrowing))
+            self._tails.append((narrowing, Classes(tail)))
         sizes = [len(self._head) - len(self._tails), *(len(tail) for _, tail in self._tails)]
         self._ends = list(accumulate(sizes))  # the ranks at which the head and each tail end
         self._ranks = weights.vector("output.ranks", words, np.int32)

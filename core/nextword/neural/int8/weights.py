@@ -1,12 +1,13 @@
-"""Matrices of 8-bit integers with a scale for each row, their products, and their file."""
+"""Matrices of 8-bit integers with a scale for each row, and the file that holds them."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nextword.jit import cached_jit
+from nextword.jit.byte_ops import frozen
+from nextword.neural.int8.product import PANEL, multiply
 from nextword.storage.folder import Folder, damaged
 
 WEIGHTS = "weights.arrow"
@@ -14,56 +15,38 @@ WEIGHTS = "weights.arrow"
 Floats = NDArray[np.float32]
 
 _SCALES = ".scales"
-_LEAST_BLAS_LANES = 48  # with fewer, widening the weights for BLAS costs more than it saves
-_BLOCK_WEIGHTS = 1 << 18  # that are widened at once, so that they stay in a core's cache
 
 
-class Matrix(NamedTuple):
-    codes: NDArray[np.int8]  # (rows, columns)
-    scales: Floats  # (rows,)
+def rounded(name: str, weights: Floats) -> dict[str, NDArray[Any]]:
+    """Return the file's arrays for (rows, columns) weights. A row's largest magnitude is 127."""
+    scales = np.abs(weights).max(axis=1) / np.float32(127)
+    codes = np.rint(weights / np.where(scales > 0, scales, 1)[:, None]).clip(-127, 127)
+    padded = np.pad(codes.astype(np.int8), ((0, -len(codes) % PANEL), (0, 0)))
+    panels = padded.reshape(-1, PANEL, weights.shape[1]).swapaxes(1, 2)
+    return {name: panels.ravel(), name + _SCALES: scales}
 
-    @classmethod
-    def rounded(cls, weights: Floats) -> "Matrix":
-        """Round (rows, columns) weights. The largest magnitude in each row becomes 127."""
-        scales = np.abs(weights).max(axis=1) / np.float32(127)
-        codes = np.rint(weights / np.where(scales > 0, scales, 1)[:, None])
-        return cls(codes.clip(-127, 127).astype(np.int8), scales)
 
-    def arrays(self, name: str) -> dict[str, NDArray[Any]]:
-        """Return the flat arrays that the file holds for this matrix."""
-        return {name: self.codes.ravel(), name + _SCALES: self.scales}
+class Matrix:
+    """A linear layer. The weights stay in their (panels, columns, PANEL) array."""
 
-    def rows(self, index: NDArray[np.integer] | slice) -> Floats:
-        return self.codes[index] * self.scales[index, None]
+    def __init__(self, panels: NDArray[np.int8], scales: Floats, bias: Floats) -> None:
+        self._panels, self._rows, padding = panels, len(scales), (0, -len(scales) % PANEL)
+        self._scales, self._bias = np.pad(scales, padding), np.pad(bias, padding)
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def rows(self, index: NDArray[np.integer]) -> Floats:
+        return self._panels[index // PANEL, :, index % PANEL] * self._scales[index, None]
 
     def __call__(self, inputs: Floats) -> Floats:
-        """Return `inputs @ weights.T`. Inputs are not rounded, so a batch changes no score."""
-        outputs = np.empty((len(inputs), len(self.codes)), np.float32)
-        if len(inputs) < _LEAST_BLAS_LANES:
-            _multiply(np.ascontiguousarray(inputs), self.codes, self.scales, outputs)
-            return outputs
-        size = max(_BLOCK_WEIGHTS // self.codes.shape[1], 1)
-        for block in (slice(start, start + size) for start in range(0, len(self.codes), size)):
-            np.matmul(inputs, self.rows(block).T, out=outputs[:, block])
-        return outputs
-
-
-@cached_jit(allocates=False, fastmath={"contract", "reassoc", "nsz"})
-def _multiply(inputs: Floats, codes: NDArray[np.int8], scales: Floats, outputs: Floats) -> None:
-    """Take four rows at a time, which share each load of an input and stay in the cache."""
-    last = len(codes) - 1
-    for first in range(0, len(codes), 4):
-        second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
-        for lane in range(len(inputs)):
-            a = b = c = d = np.float32(0)
-            for column in range(codes.shape[1]):
-                value = inputs[lane, column]
-                a += value * np.float32(codes[first, column])
-                b += value * np.float32(codes[second, column])
-                c += value * np.float32(codes[third, column])
-                d += value * np.float32(codes[fourth, column])
-            outputs[lane, first], outputs[lane, second] = a * scales[first], b * scales[second]
-            outputs[lane, third], outputs[lane, fourth] = c * scales[third], d * scales[fourth]
+        """Return `inputs @ weights.T + bias`. Inputs are not rounded."""
+        if inputs.shape[1:] != self._panels.shape[1:2]:
+            raise ValueError(f"Inputs of the shape {inputs.shape} do not fit this layer.")
+        outputs = np.empty((len(inputs), len(self._scales)), np.float32)
+        inputs = np.ascontiguousarray(inputs, np.float32)
+        multiply(inputs, self._panels, self._scales, self._bias, outputs)
+        return outputs[:, : self._rows]
 
 
 class Weights:
@@ -85,7 +68,12 @@ class Weights:
             raise damaged(self.file, "does not fit the manifest's architecture")
         return found
 
-    def matrix(self, name: str, rows: int | None, columns: int) -> Matrix:
+    def matrix(
+        self, name: str, rows: int | None, columns: int, bias: str = "", scale: float = 1.0
+    ) -> Matrix:
+        """Return the layer that adds the vector named `bias`, if any, and multiplies by `scale`."""
         scales = self.vector(name + _SCALES, rows)
-        codes = self.vector(name, len(scales) * columns, np.int8)
-        return Matrix(codes.reshape(-1, columns), scales)
+        codes = self.vector(name, (len(scales) + -len(scales) % PANEL) * columns, np.int8)
+        shift = self.vector(bias, len(scales)) if bias else np.zeros_like(scales)
+        panels = frozen(codes.reshape(-1, columns, PANEL))
+        return Matrix(panels, scales * np.float32(scale), shift * np.float32(scale))

@@ -12,7 +12,7 @@ from nextword.mixture import mix
 from nextword.neural import layers
 from nextword.neural.int8 import model as int8_model
 from nextword.neural.int8 import softmax
-from nextword.neural.int8.weights import Matrix
+from nextword.neural.int8.weights import Weights, rounded
 from nextword.neural.model import NeuralModel, load_network
 from small_models import sentences
 
@@ -46,11 +46,19 @@ def test_a_product_is_that_of_the_rounded_weights(lanes, shape):
     weights = rng.normal(size=shape).astype(np.float32) * rng.integers(3, size=(shape[0], 1))
     inputs = rng.normal(size=(lanes, shape[1])).astype(np.float32)
 
-    matrix = Matrix.rounded(weights.astype(np.float32))
+    arrays = rounded("w", weights.astype(np.float32)) | {"b": np.float32(np.arange(shape[0]) / 99)}
+    matrix = Weights(arrays, "file").matrix("w", *shape, bias="b")
 
-    restored = matrix.codes * matrix.scales[:, None].astype(float)
+    restored = matrix.rows(np.arange(shape[0])).astype(float)
     assert (np.abs(restored - weights) <= np.abs(weights).max(1, keepdims=True) / 253).all()
-    np.testing.assert_allclose(matrix(inputs), inputs @ restored.T, atol=2e-4)
+    np.testing.assert_allclose(matrix(inputs), inputs @ restored.T + arrays["b"], atol=2e-4)
+    assert np.array_equal(matrix(inputs)[:1], matrix(inputs[:1]))
+
+
+def test_logits_too_large_or_small_to_exponentiate_are_still_normalised():
+    logits = np.float32([[1000, 999], [-1000, -1001], [0, -1]])
+    expected = logits[:, :1] + np.log1p(np.exp(-1))
+    np.testing.assert_allclose(softmax._log_totals(logits), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
