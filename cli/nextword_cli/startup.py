@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-from nextword_pipelines.runner import import_beam
+from nextword_pipelines.runners.importing import import_beam
 
 # Each library tries to import these and does without them. Together they take a quarter second.
 _EXTRAS = ("pandas", "pymongo", "apache_beam.io.gcp.bigquery", "scipy.linalg.cython_blas")

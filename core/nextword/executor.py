@@ -8,14 +8,19 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from nextword.progress import Progress
 from nextword.settings import check_range
 from nextword.storage.folder import Folder
+from nextword.storage.manifest import Stored
 
 T = TypeVar("T")
 R = TypeVar("R")
+Job = Callable[["Executor"], T]  # a job's driver, which runs its phases on the executor
+# What a phase's tasks mostly run: kernels that release the GIL, Python that holds it, or a library
+# that has threads of its own.
+Work = Literal["kernels", "python", "threads"]
 
 
 def usable_cores() -> int:
@@ -28,6 +33,12 @@ class RecordedCall:
 
     function: Callable[[Any], Any]
     results: Folder
+    work: Work = "kernels"
+    size: float = 0  # of all the phase's tasks
+
+    def unfinished(self, tasks: Iterable[tuple[int, Any]]) -> list[tuple[int, Any]]:
+        done = set(self.results.names())
+        return [task for task in tasks if f"{task[0]}.json" not in done]
 
     def __call__(self, numbered: tuple[int, Any]) -> int:
         index, task = numbered
@@ -36,9 +47,18 @@ class RecordedCall:
 
 
 class Executor(ABC):
+    is_embedded = True  # whether the tasks run on this machine
+
     def __init__(self, workers: int | None = None) -> None:
         check_range("workers", workers, least=1)
         self.workers = workers or usable_cores()
+
+    def run(self, job: Job[Stored], out: Folder, work: Folder) -> Stored:
+        """Run a job that writes `out`. `work` is a scratch folder of this run's own.
+
+        The job may be pickled, and started several times on other machines.
+        """
+        return job(self)
 
     def map(
         self,
@@ -49,6 +69,7 @@ class Executor(ABC):
         *,
         sizes: Sequence[float] | None = None,
         unit: str = "tasks",
+        work: Work = "kernels",
     ) -> list[Any]:
         """Each task's result as JSON gives it back, in the order of `tasks`.
 
@@ -60,15 +81,12 @@ class Executor(ABC):
         """
         size = [1.0] * len(tasks) if sizes is None else list(sizes)
         results = scratch / f"done-{label.replace(' ', '-')}"
-        done = set(results.names())
-        pending = [index for index in range(len(tasks)) if f"{index}.json" not in done]
-        pending.sort(key=lambda index: -size[index])
-        if pending:
-            numbered = [(index, tasks[index]) for index in pending]
-            skipped = sum(size) - sum(size[index] for index in pending)
+        call = RecordedCall(function, results, work, sum(size))
+        if pending := sorted(call.unfinished(enumerate(tasks)), key=lambda task: -size[task[0]]):
+            skipped = sum(size) - sum(size[index] for index, _ in pending)
             with (
                 Progress(label, sum(size), unit, done=skipped) as progress,
-                closing(self._run(label, RecordedCall(function, results), numbered)) as finishing,
+                closing(self._run(label, call, pending)) as finishing,
             ):
                 for index in finishing:
                     progress.advance(size[index])

@@ -1,14 +1,32 @@
 """What a job tells its user on standard error."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
+
+_collected: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+
+
+@contextmanager
+def collected_notes() -> Iterator[list[str]]:
+    """Keep this thread's notes in a list, to be shown on another machine."""
+    token = _collected.set(notes := list[str]())
+    try:
+        yield notes
+    finally:
+        _collected.reset(token)
 
 
 def note(message: str) -> None:
     """Print a message to standard error without garbling any progress bar."""
     from tqdm import tqdm
 
-    tqdm.write(message, file=sys.stderr)
+    if (notes := _collected.get()) is None:
+        tqdm.write(message, file=sys.stderr)
+    else:
+        notes.append(message)
 
 
 class Progress:

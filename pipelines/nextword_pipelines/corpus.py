@@ -2,11 +2,11 @@
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice, pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import xxhash
 
@@ -48,6 +48,7 @@ class Chunk:
     size: int  # as stored
     is_plain: bool  # uncompressed lines that are read as they are, so `size` bounds what it holds
     weight: int = 1  # of its source
+    pieces: tuple[FileRange, ...] = ()  # ranges of whole lines, if it is one long text kept whole
 
 
 @dataclass(frozen=True)
@@ -89,39 +90,58 @@ class _Finding(NamedTuple):
 
 
 @contextmanager
-def planned_corpus(
-    groups: Mapping[str, Mapping[CorpusFile, int]],
-    settings: ReadSettings,
-    out: Folder,
-    kind: str,
-    executor: Executor,
-    *,
-    chunk_bytes: int | None = None,
-    whole_texts: bool = False,
-) -> Iterator[Corpus]:
-    """Open the job's `Output`, of this `kind`, within the block.
+def working_in(out: Folder, kind: str) -> Iterator[Folder]:
+    """Yield a scratch folder under `out`, for what a job must write before it has an `Output`.
 
-    `groups` has each file's weight. No chunk mixes groups or weights. With `whole_texts`, a plain
-    file is never cut. Pipes are copied under `out` until the block ends. An `out` that is new and
-    has gained nothing is removed again.
+    An `out` that is new and has gained nothing is removed again.
     """
     is_new, work = not out.exists(), Folder(f"{out}/work-{uuid.uuid4().hex[:16]}", "never")
     check_claimable(out, kind)
     try:
-        with claim(out, kind):
-            files = []
-            for group, weights in groups.items():
-                stored = [_on_file(file, work) for file in weights]
-                check_files(stored, settings)
-                files += [
-                    ((group, w), *each) for w, each in zip(weights.values(), stored, strict=True)
-                ]
-            corpus = _plan(files, settings, work, executor, chunk_bytes, whole_texts)
-        yield corpus
+        yield work
     finally:
         work.delete()
         if is_new and not out.exists(MANIFEST):
             remove_if_unused(out, kind)
+
+
+@dataclass(frozen=True)
+class CheckedFiles:
+    """A corpus whose files seem readable, for a job that writes `kind` to `out`."""
+
+    files: list[tuple[tuple[str, int], FileRange, int]]  # the group and weight, file and size
+    settings: ReadSettings
+    out: Folder
+    kind: str
+    work: Folder
+
+    @classmethod
+    def of(
+        cls,
+        groups: Mapping[str, Mapping[CorpusFile, int]],
+        settings: ReadSettings,
+        out: Folder,
+        kind: str,
+        work: Folder,
+    ) -> Self:
+        """`groups` has each file's weight. Pipes are copied to `work`."""
+        files = []
+        with ExitStack() as stack:
+            if any(file.size is None for file in chain(*groups.values())):
+                stack.enter_context(claim(out, kind))
+            for group, weights in groups.items():
+                stored = [_on_file(file, work) for file in weights]
+                check_files(stored, settings)
+                weighted = zip(weights.values(), stored, strict=True)
+                files += [((group, weight), *each) for weight, each in weighted]
+        return cls(files, settings, out, kind, work)
+
+    def plan(
+        self, executor: Executor, chunk_bytes: int | None = None, *, whole_texts: bool = False
+    ) -> Corpus:
+        """No chunk mixes groups or weights. With `whole_texts`, none has part of a text file."""
+        with claim(self.out, self.kind):
+            return _plan(self.files, self.settings, self.work, executor, chunk_bytes, whole_texts)
 
 
 def _on_file(file: CorpusFile, work: Folder) -> tuple[FileRange, int]:
@@ -171,7 +191,11 @@ def _plan(
     ):
         layout = findings[first].layout or {}
         spans = _spans(file, size, layout, findings[first:end], step, whole_texts)
-        parts += [Chunk(group[0], (span,), n, layout["is_plain"], group[1]) for span, n in spans]
+        pieces = tuple(span for span, _ in spans)
+        if not (whole_texts and layout["format"] == "text" and len(spans) > 1):
+            pieces = ()
+        for span, its_size in [(file, size)] if pieces else spans:
+            parts.append(Chunk(group[0], (span,), its_size, layout["is_plain"], group[1], pieces))
         remarks.update(layout.get("remarks", ()))
     for remark in sorted(remarks)[:10]:
         note(remark)
@@ -222,7 +246,7 @@ def _spans(
     step: int,
     whole_texts: bool,
 ) -> list[tuple[FileRange, int]]:
-    if "field" not in layout or (whole_texts and layout["format"] == "text"):
+    if "field" not in layout:
         return [(file, size)]
     if len(findings) == 1 and layout["format"] == "text":  # as below, for the many small files
         return [(FileRange(file.uri, 0, size, "text", name=file.name), size)]
@@ -240,7 +264,7 @@ def _spans(
         line_start = finding.last_line_end or line_start
         if index and finding.first_line_end:
             cuts[finding.first_line_end] = False
-        elif index and finding.space_end and layout["is_plain"]:
+        elif index and finding.space_end and layout["is_plain"] and not whole_texts:
             cuts[finding.space_end] = True
     return [
         (replace(whole, start=a, stop=b, is_mid_line=cuts[a], is_last=b == size), b - a)
@@ -286,7 +310,8 @@ def _ends(content: bytes, start: int, settings: ReadSettings) -> tuple[int | Non
 def _layout(stream: Any, head: bytes, each: _Range, settings: ReadSettings) -> dict[str, Any]:
     """A file's format. It has the key `field` if it can be read in ranges."""
     name = each.file.name or each.file.uri
-    kind, compression = format_of(name, head, settings), compression_of(head)
+    compression = compression_of(head)
+    kind = format_of(name, b"" if compression else head, settings)
     layout: dict[str, Any] = {"format": kind, "is_plain": False}
     source = Origin(name, settings, ReadCounts())
     if compression or (kind == "arrow" and not head.startswith(tables.ARROW_FILE)):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from nextword.executor import Executor
 from nextword.ngram.counting import count_tables
 from nextword.ngram.counting.count_tables import CountTables
 from nextword.ngram.counting.inputs import Input, Locations, open_inputs, origins_of
+from nextword.ngram.counting.routes import plan_routes
 from nextword.ngram.counting.sources import (
     Source,
     merge_vocabularies,
@@ -35,6 +37,7 @@ from nextword.storage.output import Output
 from nextword.text.codec import Codec
 from nextword.text.settings import CorpusSettings
 from nextword.text.tokenizers import Tokenizer
+from nextword_pipelines.corpus import working_in
 from nextword_pipelines.runner import BeamExecutor
 
 Settings = TypeVar("Settings", bound=CountSettings)
@@ -59,20 +62,22 @@ def count(
             "prepare`, or give the text to `nextword ngram`."
         )
     settings = with_order(settings or CountSettings(), inputs)
-    return count_inputs(inputs, out, settings, executor or BeamExecutor())
+    if any(Folder.at(out).uri == given.name for given in inputs):
+        raise UserError(f"{out} is one of the inputs; give --out another folder.")
+    with working_in(root := Folder.at(out), count_tables.KIND) as work:
+        job = partial(count_inputs, inputs, root, settings)
+        return CountTables((executor or BeamExecutor()).run(job, root, work))
 
 
 def count_inputs(
-    inputs: Sequence[Input], out: PathLike | Folder, settings: CountSettings, executor: Executor
-) -> CountTables:
-    if any(Folder.at(out).uri == given.name for given in inputs):
-        raise UserError(f"{out} is one of the inputs; give --out another folder.")
+    inputs: Sequence[Input], out: Folder, settings: CountSettings, executor: Executor
+) -> Stored:
     recorded = {field.name: getattr(settings, field.name) for field in fields(CountSettings)}
     fingerprints = {"sources": [given.fingerprint for given in inputs]}
     with Output(
         out, count_tables.KIND, recorded, fingerprints, origins=origins_of(inputs)
     ) as output:
-        return CountTables(output.finished or _count(inputs, output, settings, executor))
+        return output.finished or _count(inputs, output, settings, executor)
 
 
 def with_order(settings: Settings, inputs: Sequence[Input]) -> Settings:
@@ -122,11 +127,15 @@ def _count(
     output.require_space(order * streamed / 2)  # the shuffle alone, if most records are repeats
     bounds = _plan(parts, order, settings.shard_tokens, scratch, executor)
     most = 3 * max(settings.shard_tokens, sum(part.size for part in parts) // MAX_SHARDS)
-    job = CountJob(order, len(vocabulary), bounds, len(parts), most, output.data, scratch)
+    job = CountJob(order, len(vocabulary), bounds, most, output.data, scratch)
     sizes, numbered = [part.size for part in parts], list(enumerate(parts))
     dealt = executor.map("scatter", job.scatter, numbered, scratch, sizes=sizes, unit="tokens")
     shards, sizes = range(len(bounds)), np.sum(dealt, axis=0).tolist()
-    tallies = executor.map("count", job.count, shards, scratch, sizes=sizes, unit="tokens")
+    regrouped, routes = plan_routes(len(parts), sizes)
+    executor.map("regroup", job.regroup, regrouped, scratch)
+    loads = [sum(sizes[shard] for shard in route.shards) for route in routes]
+    counted = executor.map("count", job.count, routes, scratch, sizes=loads, unit="tokens")
+    tallies = list(chain(*counted))
     shared = shared_contexts(bounds)
     holders = [len(holding) for holding in shared.values()]
     tallies += executor.map("sum", job.sum_shares, [*shared], scratch, sizes=holders, unit="shares")

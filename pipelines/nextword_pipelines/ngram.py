@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from nextword.errors import UserError
-from nextword.executor import Executor
+from nextword.executor import Executor, Job
 from nextword.ngram.arpa import is_arpa, refuse_foreign_ending
 from nextword.ngram.counting.count_tables import CountTables
 from nextword.ngram.counting.inputs import (
     COUNT_FILE_SETTINGS,
+    Input,
     Locations,
     open_inputs,
     origins_of,
@@ -26,10 +28,11 @@ from nextword.settings import to_dict
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import Manifest, Stored
 from nextword.storage.output import Output
+from nextword_pipelines.corpus import working_in
 from nextword_pipelines.count import count_inputs, resolve_order, with_order
 from nextword_pipelines.prepare import PrepareSettings
 from nextword_pipelines.prepare.codec import count_file_tokenizer, refuse_unused
-from nextword_pipelines.prepare.job import planned
+from nextword_pipelines.prepare.job import Text, find_text
 from nextword_pipelines.runner import BeamExecutor
 
 
@@ -46,7 +49,7 @@ def build_ngram(
     Text is read as `text_settings` say, and none is set aside. Of a dataset, or of a folder whose
     files are named for splits, only train is used.
     """
-    return NgramModel(store_ngram(sources, out, settings, text_settings, executor).on_disk())
+    return NgramModel.of_job(store_ngram(sources, out, settings, text_settings, executor))
 
 
 def build_arpa(
@@ -98,11 +101,27 @@ def store_ngram(
     text_settings: PrepareSettings | None,
     executor: Executor | None,
 ) -> Stored:
-    """As `build_ngram`, without opening the model, which would fetch it from an object store."""
-    if is_arpa(Folder.at(out).uri):
+    """As `build_ngram`, without opening the model."""
+    with working_in(root := check_model_folder(out), layout.KIND) as work:
+        chosen = settings or NgramSettings(), text_settings or PrepareSettings()
+        return (executor or BeamExecutor()).run(ngram_job(sources, root, *chosen, work), root, work)
+
+
+def check_model_folder(out: PathLike | Folder) -> Folder:
+    if is_arpa((root := Folder.at(out)).uri):
         raise UserError(f"{out} names an ARPA file; give a folder, or call build_arpa.")
-    refuse_foreign_ending(Folder.at(out).uri)
-    reading, executor = text_settings or PrepareSettings(), executor or BeamExecutor()
+    refuse_foreign_ending(root.uri)
+    return root
+
+
+def ngram_job(
+    sources: Locations,
+    out: Folder,
+    settings: NgramSettings,
+    reading: PrepareSettings,
+    work: Folder,
+) -> Job[Stored]:
+    """Find and check the sources, and return the rest of the job."""
     inputs, texts = open_inputs(sources, reading, lambda: count_file_tokenizer(reading))
     for text in filter(is_arpa, texts):
         raise UserError(f"{os.fspath(text)} is a model already; see `nextword convert`.")
@@ -112,28 +131,32 @@ def store_ngram(
     if not texts:
         used: dict[str, Any] = dict.fromkeys(COUNT_FILE_SETTINGS[1:])
         refuse_unused(replace(reading, **used) if inputs[-1].is_file else reading, inputs)
-    settings = with_order(settings or NgramSettings(), inputs)
+    text = find_text([*texts], out, layout.KIND, reading, work) if texts else None
+    return partial(_build, inputs, text, out, with_order(settings, inputs))
+
+
+def _build(
+    inputs: list[Input], text: Text | None, out: Folder, settings: NgramSettings, executor: Executor
+) -> Stored:
     recorded = to_dict(settings)
     fingerprints: dict[str, Any] = {"sources": [given.fingerprint for given in inputs]}
-    with ExitStack() as stack:
-        if texts:
-            plan = stack.enter_context(planned([*texts], out, layout.KIND, reading, executor))
-            recorded, fingerprints = plan.recorded | recorded, plan.inputs | fingerprints
-        origins = origins_of(inputs, plan.corpus.files if texts else ())
-        output = Output(out, layout.KIND, recorded, fingerprints, origins=origins)
-        stack.enter_context(output)
+    if plan := text and text.plan(executor):
+        recorded, fingerprints = plan.recorded | recorded, plan.inputs | fingerprints
+    origins = origins_of(inputs, plan.corpus.files if plan else ())
+    with Output(out, layout.KIND, recorded, fingerprints, origins=origins) as output:
         if output.finished:
             return output.finished
         facts: dict[str, Any] = {}
-        if texts:
+        if plan:
             dataset = plan.write(output.scratch / "dataset").stored
             facts = {key: dataset.manifest.info[key] for key in ("skipped", "looks_tokenised")}
-            inputs.append(replace(stored_input(dataset), name="the text"))
+            inputs = [*inputs, replace(stored_input(dataset), name="the text")]
         tables = inputs[0].tables
         is_changed = inputs[0].weight > 1 or settings.vocab_size or settings.vocab_min_count
         if not tables or len(inputs) > 1 or is_changed:
-            tables = count_inputs(inputs, output.scratch / "counts", settings, executor)
-        if not texts and "dataset" in tables.facts:
+            counted = count_inputs(inputs, output.scratch / "counts", settings, executor)
+            tables = CountTables(counted)
+        if not plan and "dataset" in tables.facts:
             facts["dataset"] = tables.facts["dataset"]
         return _estimate(tables, output, settings, facts, executor)
 

@@ -14,7 +14,7 @@ from nextword import UserError
 from nextword.evaluation import evaluate
 from nextword.executor import ThreadExecutor
 from nextword_pipelines import corpus
-from nextword_pipelines.filter import FilterSettings, filter_corpus, job
+from nextword_pipelines.filter import FilterSettings, filter_corpus
 from small_models import for_each_family, sentences
 
 ADDED = ["perplexity", "bits_per_byte", "tokens", "unknown_rate"]
@@ -48,8 +48,8 @@ def rows_of(stored):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    planned = corpus.planned_corpus
-    monkeypatch.setattr(job, "planned_corpus", lambda *a, **k: planned(*a, **k, chunk_bytes=4000))
+    plan = corpus.CheckedFiles.plan
+    monkeypatch.setattr(corpus.CheckedFiles, "plan", lambda *a, **k: plan(*a, 4000, **k))
 
 
 @for_each_family

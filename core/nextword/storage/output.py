@@ -27,11 +27,11 @@ from nextword.storage.manifest import (
     held_kind,
     read_manifest,
 )
-from nextword.storage.staging import UNFINISHED, boot_id, flush
+from nextword.storage.staging import UNFINISHED, flush, job_boot_id
 
 # Raise a kind's number when its tasks, scratch files or results change their meaning. A rerun then
 # starts afresh, and reuses no work of an older release. Checkpoints must resume, so have none.
-_REVISIONS = {"dataset": 2, "counts": 2, "ngram": 2, "filtered": 2, "mixture": 1}
+_REVISIONS = {"dataset": 2, "counts": 3, "ngram": 2, "filtered": 3, "mixture": 1}
 _JOB = "job"  # in `info`: the job's fingerprint, where that does not name the data folder
 
 
@@ -140,7 +140,7 @@ class Output:
 
     def _discard_if_restarted(self) -> None:
         """Unfinished work is not flushed, so a power cut may have left holes in its files."""
-        stamp = f"boot-{fingerprint_of(boot_id())}"
+        stamp = f"boot-{fingerprint_of(job_boot_id())}"
         if not self.scratch.exists(stamp):
             self.scratch.delete()
             self.data.delete()

@@ -8,12 +8,14 @@ import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
 import xxhash
 
 UNFINISHED = ".*.partial*"  # every hidden name, and side files such as SQLite's journal
+_job_boot: ContextVar[str] = ContextVar("job_boot")
 
 
 @contextmanager
@@ -69,6 +71,21 @@ def boot_id() -> str:
     with suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text()
     return ""
+
+
+def job_boot_id() -> str:
+    """The `boot_id` of the machine that began the job which this thread is driving."""
+    return _job_boot.get(boot_id())
+
+
+@contextmanager
+def on_behalf_of(boot: str) -> Iterator[None]:
+    """Drive a job that began on another machine, without taking the change for a restart."""
+    token = _job_boot.set(boot)
+    try:
+        yield
+    finally:
+        _job_boot.reset(token)
 
 
 def _remove(path: Path) -> None:

@@ -63,8 +63,14 @@ class Codec:
         count, text = len(lines), "\n".join([*lines, ""])
         if text.count("\n") != count:
             text = "".join(line.replace("\n", " ") + "\n" for line in lines)
+        return self.encode_text(to_utf8(text), count, eos, spell_unk=spell_unk)
+
+    def encode_text(
+        self, text: bytes, count: int, eos: bool = True, *, spell_unk: bool = False
+    ) -> Encoded:
+        """As `encode`, for `count` lines of UTF-8 that each end with a newline."""
         text_bytes, spelling_nats = np.empty(count, np.int64), np.zeros(count)
-        tokens = self.tokenizer.separate(self.tokenizer.tidy(to_utf8(text), True, text_bytes))
+        tokens = self.tokenizer.separate(self.tokenizer.tidy(text, True, text_bytes))
         ids, offsets = np.empty(len(tokens) // 2 + count, np.uint32), np.zeros(count + 1, np.int64)
         words = self.vocabulary
         markers = (words.unk_id, words.bos_id, words.eos_id)

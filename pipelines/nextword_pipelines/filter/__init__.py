@@ -26,8 +26,7 @@ def filter_corpus(
     Its manifest's `info` holds the counts, the cut-offs and the histogram.
     """
     # Imported here so that the settings, which `--help` needs, import quickly.
-    from nextword.loading import load
     from nextword_pipelines.filter.job import run
     from nextword_pipelines.runner import BeamExecutor
 
-    return run(load(model), corpus, out, settings or FilterSettings(), executor or BeamExecutor())
+    return run(model, corpus, out, settings or FilterSettings(), executor or BeamExecutor())

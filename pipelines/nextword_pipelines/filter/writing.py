@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 
 from nextword.arrays.arrow import to_arrow
 from nextword.errors import UserError
+from nextword.jit.byte_ops import Bytes
 from nextword.storage.folder import FileEntry, Folder
+from nextword.text.json_strings import json_escaped
 from nextword.text.reading.records import Documents
 
 Fields = dict[str, NDArray[Any]]
@@ -25,6 +27,7 @@ class Selection(NamedTuple):
     documents: Documents
     fields: Fields  # by document
     is_kept: NDArray[np.bool_]
+    long_text: Iterable[Bytes] | None = None  # of its one plain document, in `json_escaped` blocks
 
 
 def check_free(documents: Documents, names: list[str], source: str) -> None:
@@ -77,15 +80,17 @@ def _kept_values(selection: Selection, missing: str) -> Iterator[tuple[str, ...]
 def _write_json_lines(selections: Iterable[Selection], stream: pa.NativeFile) -> None:
     """Append the fields to each row's own bytes, so its numbers and escapes stay as written."""
     for each in selections:
-        rows: Any = each.documents.rows or [
-            json.dumps({"source": each.source, "text": text}, ensure_ascii=False).encode()
-            for text in each.documents.texts
-        ]
         added = "".join(f", {json.dumps(name).replace('%', '%%')}: %s" for name in each.fields)
-        pairs = zip(compress(rows, each.is_kept), _kept_values(each, "null"), strict=True)
-        stream.write(
-            b"".join(b"%b%b}\n" % (r.strip()[:-1], (added % v).encode()) for r, v in pairs)
-        )
+        endings = [f"{added % values}}}\n".encode() for values in _kept_values(each, "null")]
+        if rows := each.documents.rows:
+            pairs = zip(compress(rows, each.is_kept.tolist()), endings, strict=True)
+            stream.write(b"".join([row.strip()[:-1] + ending for row, ending in pairs]))  # type: ignore[union-attr]
+            continue
+        start = json.dumps({"source": each.source, "text": ""}, ensure_ascii=False).encode()[:-2]
+        for text, ending in zip(compress(each.documents.texts, each.is_kept), endings, strict=True):
+            for block in chain([start], each.long_text or [json_escaped(text.encode())]):
+                stream.write(block)
+            stream.write(b'"' + ending)
 
 
 def _write_csv(selections: Iterable[Selection], stream: pa.NativeFile) -> None:

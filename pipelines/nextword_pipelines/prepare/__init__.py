@@ -26,10 +26,13 @@ def prepare(
     `exclude_lines` are kept out of the training text, like those of `settings.exclude`.
     """
     # Imported here so that the settings, which `--help` needs, import quickly.
-    from nextword.storage.dataset import KIND
-    from nextword_pipelines.prepare.job import planned
+    from nextword.storage.dataset import KIND, Dataset
+    from nextword.storage.folder import Folder
+    from nextword_pipelines.corpus import working_in
+    from nextword_pipelines.prepare.job import find_text
     from nextword_pipelines.runner import BeamExecutor
 
     settings, executor = settings or PrepareSettings(), executor or BeamExecutor()
-    with planned(corpus, out, KIND, settings, executor, exclude_lines) as plan:
-        return plan.write(out)
+    with working_in(root := Folder.at(out), KIND) as work:
+        text = find_text(corpus, root, KIND, settings, work, exclude_lines)
+        return Dataset(executor.run(text.write, root, work))

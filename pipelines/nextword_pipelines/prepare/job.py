@@ -1,8 +1,8 @@
 """The phases of `prepare`, in order: inspect, survey, tokenise, count words, write."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -25,7 +25,7 @@ from nextword.storage.dataset import (
 )
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.lineage import Origins
-from nextword.storage.manifest import fingerprint_of
+from nextword.storage.manifest import Stored, fingerprint_of
 from nextword.storage.output import Output
 from nextword.text.codec import Codec
 from nextword.text.reading import all_lines
@@ -34,7 +34,7 @@ from nextword.text.reading.opening import open_file
 from nextword.text.settings import ENDS, FORMATS, weight_field
 from nextword.text.tokenizers import PRETOKENIZED, TRAINED, Tokenizer
 from nextword.text.vocabulary import Vocabulary
-from nextword_pipelines.corpus import Corpus, planned_corpus
+from nextword_pipelines.corpus import CheckedFiles, Corpus
 from nextword_pipelines.prepare import streams
 from nextword_pipelines.prepare.codec import own_ids, supplied_codec, tokenizer_settings
 from nextword_pipelines.prepare.parts import Job, Part, write_exclusions
@@ -123,26 +123,42 @@ class Plan:
         return _build(job, parts, tally, tokenizer, vocabulary, self.executor)
 
 
-@contextmanager
-def planned(
+@dataclass(frozen=True)
+class Text:
+    """A corpus, with all that its settings name already read, so that any machine can go on."""
+
+    checked: CheckedFiles
+    settings: PrepareSettings
+    files: dict[str, int]  # how many each split has
+    codec: tuple[Tokenizer, Vocabulary | None]
+    excluded: Sequence[str]
+
+    def plan(self, executor: Executor) -> Plan:
+        corpus = self.checked.plan(executor, self.settings.chunk_bytes)
+        return Plan(self.settings, executor, corpus, self.files, *self.codec, self.excluded)
+
+    def write(self, executor: Executor) -> Stored:
+        return self.plan(executor).write(self.checked.out).stored
+
+
+def find_text(
     corpus: PathLike | Sequence[PathLike],
-    out: PathLike | Folder,
+    out: Folder,
     kind: str,
     settings: PrepareSettings,
-    executor: Executor,
+    work: Folder,
     exclude_lines: Sequence[str] = (),
-) -> Iterator[Plan]:
-    """Plan for a job that writes `kind` to `out`. Any kind but a dataset holds no text out."""
-    root = Folder.at(out)
-    files = files_by_split(corpus, settings, root, is_all_train=kind != KIND)
+) -> Text:
+    """Find the text of a job that writes `kind` to `out`. Only a dataset holds any out."""
+    files = files_by_split(corpus, settings, out, is_all_train=kind != KIND)
     settings = settings if kind == KIND else replace(settings, hold_out="none")
     codec = supplied_codec(settings)
     settings = replace(settings, split_sentences=codec[0].split_sentences)  # `like` may ask for it
     excluded = [*exclude_lines, *_lines_to_exclude(settings)]
     counts = {split: len(found) for split, found in files.items()}
-    size = settings.chunk_bytes
-    with planned_corpus(files, settings, root, kind, executor, chunk_bytes=size) as found:
-        yield Plan(settings, executor, found, counts, *codec, excluded)
+    return Text(
+        CheckedFiles.of(files, settings, out, kind, work), settings, counts, codec, excluded
+    )
 
 
 def _lines_to_exclude(settings: PrepareSettings) -> list[str]:
@@ -198,7 +214,7 @@ def _build(
     run_parts, sizes = partial(executor.map, scratch=job.scratch, unit="B"), [p.size for p in parts]
     has_held_out = any(part.split != "train" or part.blocks or part.draws for part in parts)
     tokenised = run_parts(
-        "tokenise", partial(streams.tokenise, job, has_held_out), parts, sizes=sizes
+        "tokenise", partial(streams.tokenise, job, has_held_out), parts, sizes=sizes, work=job.work
     )
     for result in tokenised:
         tally.update(result["tally"])

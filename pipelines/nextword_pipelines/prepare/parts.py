@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextword.arrays.hashes import distinct, is_among
+from nextword.executor import Work
 from nextword.jit.byte_ops import Bytes, view
 from nextword.storage.folder import Folder
 from nextword.storage.weights import Ints
@@ -17,7 +18,7 @@ from nextword.text.reading import read_blocks
 from nextword.text.reading.decoding import ReadCounts
 from nextword.text.rows import Rows
 from nextword.text.sentence_hashes import hash_lines
-from nextword.text.tokenizers import Tokenizer
+from nextword.text.tokenizers import BUILT_IN, PRETOKENIZED, Tokenizer
 from nextword_pipelines.corpus import Chunk
 from nextword_pipelines.prepare import splits, weighted
 from nextword_pipelines.prepare.repeats import are_repeats, scatter
@@ -43,6 +44,13 @@ class Job:
     buckets: int = 0  # of line hashes, if repeats are dropped
     has_exclusions: bool = False
     is_weighted: bool = False  # whether each training shard gets a file of weights
+
+    @property
+    def work(self) -> Work:
+        """What the tasks that tokenise mostly run."""
+        name, rules = self.tokenizer.name, self.tokenizer.rules
+        is_bare = self.tokenizer == Tokenizer(name, rules=rules) and not self.settings.remove
+        return "kernels" if is_bare and name in (*BUILT_IN, PRETOKENIZED) else "python"
 
 
 @dataclass(frozen=True)

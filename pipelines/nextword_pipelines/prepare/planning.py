@@ -34,7 +34,9 @@ def find_parts(
         _report(job, read, [])
         return parts, tally
     sizes = [chunk.size for chunk in corpus.chunks]
-    results = executor.map("read", partial(survey, job), chunks, job.scratch, sizes=sizes, unit="B")
+    is_plain = all(chunk.is_plain and len(chunk.spans) == 1 for chunk in corpus.chunks)
+    task, work = partial(survey, job), job.work if is_plain else "python"
+    results = executor.map("read", task, chunks, job.scratch, sizes=sizes, unit="B", work=work)
     parts, surveyed = [], []
     for chunk, result in zip(corpus.chunks, results, strict=True):
         tally.update(result["tally"])

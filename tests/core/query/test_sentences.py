@@ -8,7 +8,7 @@ import pytest
 import nextword
 from http_server import served
 from nextword.mixture import mix
-from nextword.query.document_scores import score_documents
+from nextword.query.document_scores import DocumentScores, sum_documents
 from nextword.suggestion import Query, complete, suggest_tokens
 from small_models import save_random_network
 from text_support import write
@@ -93,7 +93,8 @@ def test_evaluation_and_filtering_count_the_sentences(model):
 
     assert whole == split
     assert whole.sentences == len(sentences)
-    figures = score_documents(model, [LINES, sentences]).perplexity
+    documents = ["\n".join([*lines, ""]).encode() for lines in (LINES, sentences)]
+    figures = DocumentScores.of(sum_documents(model, documents, False)).perplexity
     assert figures == approx([whole.perplexity] * 2)
 
 

@@ -76,6 +76,9 @@ class CountTables:
     def open(cls, location: PathLike | Folder) -> Self:
         return cls(open_stored(location, KIND))
 
+    def __reduce__(self) -> tuple[type[Self], tuple[Stored]]:
+        return type(self), (self.stored,)
+
     def __fspath__(self) -> str:
         return self.stored.__fspath__()
 

@@ -88,10 +88,14 @@ def stored_input(stored: Stored) -> Input:
     name, fingerprint = stored.root.uri, stored.content_fingerprint
     given = partial(Input, name, fingerprint, origins=Origins({stored.manifest.kind: [stored]}))
     if stored.manifest.kind == dataset.KIND:
-        text = Dataset(stored)
-        return given(text.codec.tokenizer, lambda _: [stream_source(text)])
+        return given(Dataset(stored).codec.tokenizer, partial(_stored_sources, stored))
     tables = CountTables(stored)
-    return given(tables.codec.tokenizer, lambda _: [table_source(tables)], tables)
+    return given(tables.codec.tokenizer, partial(_stored_sources, stored), tables)
+
+
+def _stored_sources(stored: Stored, _: Folder) -> list[Source]:
+    is_text = stored.manifest.kind == dataset.KIND
+    return [stream_source(Dataset(stored)) if is_text else table_source(CountTables(stored))]
 
 
 def _is_stored(place: Folder) -> bool:

@@ -1,22 +1,28 @@
 """The tasks that make count tables: sample, scatter, count a shard, and sum what shards share."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from operator import methodcaller
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nextword.arrays.memory import keep_freed_memory
+from nextword.jit import kernel
 from nextword.ngram.counting import count_tables
 from nextword.ngram.counting.count_tables import SMALL_COUNTS, Context, CountLevel, Counts, Sums
 from nextword.ngram.counting.repeats import fold_repeats
-from nextword.ngram.tree.layout import Bounds, bound
-from nextword.ngram.tree.sharding import Records, read_scattered, write_scattered
+from nextword.ngram.counting.routes import SCATTERED, Route
+from nextword.ngram.tree.layout import Bounds, Index, bound
+from nextword.ngram.tree.sharding import Packets, Records, read_packets, write_scattered
 from nextword.storage.folder import FileEntry, Folder
 
 Weighted = tuple[Records, Counts | None]  # records and their weights; None if all are 1
+
+_FILES_AT_A_TIME = 32
 
 
 class RecordSet(NamedTuple):
@@ -40,7 +46,6 @@ class CountJob:
     order: int
     words: int
     bounds: Bounds
-    parts: int
     most_records: int  # a shard with more has its duplicates summed while it is read
     data: Folder
     scratch: Folder
@@ -51,13 +56,36 @@ class CountJob:
         records, weights = part.read(count_tables.pick_all)
         if weights is None:
             records, weights = fold_repeats(np.ascontiguousarray(records))
-        return write_scattered(self.scratch, f"records/{index}", self.bounds, records, weights)
+        return write_scattered(self.scratch, f"{SCATTERED}/{index}", self.bounds, records, weights)
 
-    def count(self, shard: int) -> CountedFile:
+    def regroup(self, task: tuple[str, Route]) -> None:
+        """Gather a range of shards' records from many files into one, which has larger packets."""
         keep_freed_memory()
-        names = [f"records/{index}" for index in range(self.parts)]
-        packets = read_scattered(self.scratch, names, len(self.bounds), shard, self.order, np.int64)
-        levels = _count_packets(packets, self.order, self.most_records)
+        name, route = task
+        batches = [batch for shard in self._received(route) for batch in shard]
+        write_scattered(self.scratch, name, self.bounds, *_concatenated(batches))
+
+    def count(self, route: Route) -> list[CountedFile]:
+        keep_freed_memory()
+        return [
+            self._write(shard, _count_batches(batches, self.most_records))
+            for shard, batches in zip(route.shards, self._received(route), strict=True)
+        ]
+
+    def _received(self, route: Route) -> Iterator[Iterable[Weighted]]:
+        """Yield each shard's records in batches. A shard that is alone may not fit in memory."""
+        read = partial(read_packets, self.scratch, shards=len(self.bounds), wanted=route.shards)
+        names = [f"{route.folder}/{file}" for file in route.files]
+        step = _FILES_AT_A_TIME if len(route.shards) == 1 else len(names)
+        groups = (names[start : start + step] for start in range(0, len(names), step))
+        packets: Iterable[Packets] = (
+            Packets.joined(self.scratch.for_each(read, g)) for g in groups
+        )
+        packets = list(packets) if len(route.shards) > 1 else packets
+        for index in range(len(route.shards)):
+            yield map(methodcaller("unpack", index, self.order, np.int64), packets)
+
+    def _write(self, shard: int, levels: list[CountLevel]) -> CountedFile:
         statistics = []
         for depth, level in enumerate(levels):
             extensions = count_tables.extensions(levels, depth)
@@ -78,10 +106,7 @@ class CountJob:
         is_listed = np.full(self.words, not context)
         for shard in holders[context]:
             share = count_tables.read_sums(self._shares(shard), context)
-            words = share.successors.astype(np.intp)
-            total[words] += share.counts
-            extensions[words] += share.extensions
-            is_listed[words] = True
+            _add(share.successors, share.counts, share.extensions, total, extensions, is_listed)
         # A child context that also spreads over shards added an extension in each. Keep only one.
         for child in (child for child in holders if child and child[:-1] == context):
             is_seen = np.zeros(self.words, bool)
@@ -129,28 +154,45 @@ def summarise(tallies: Sequence[CountedFile]) -> dict[str, Any]:
     }
 
 
-def _count_packets(packets: Iterable[Weighted], order: int, most_records: int) -> list[CountLevel]:
-    """Count a shard's packets, summing duplicates on the way to bound the memory.
+def _count_batches(batches: Iterable[Weighted], most_records: int) -> list[CountLevel]:
+    """Count a shard's records, summing duplicates on the way to bound the memory.
 
     One whole context, such as `<s>`, cannot be split, so a shard may receive any number of records.
     Few of them are distinct then.
     """
-    held: list[Weighted] = [(np.empty((order, 0), np.int32), None)]
-    unfolded = 0
-    for packet in packets:
+    held, unfolded = list[Weighted](), 0
+    for batch in batches:
         if unfolded > most_records:
-            held, unfolded = [count_tables.weighted_records(_count_together(held))], 0
-        held.append(packet)
-        unfolded += packet[0].shape[1]
-    return _count_together(held)
+            levels = count_tables.count_records(*_concatenated(held))
+            held, unfolded = [count_tables.weighted_records(levels)], 0
+        held.append(batch)
+        unfolded += batch[0].shape[1]
+    return count_tables.count_records(*_concatenated(held))
 
 
-def _count_together(packets: list[Weighted]) -> list[CountLevel]:
-    records = np.concatenate([records for records, _ in packets], axis=1)
-    if all(weights is None for _, weights in packets):
-        return count_tables.count_records(records)
-    each = [np.ones(part.shape[1], np.int64) if given is None else given for part, given in packets]
-    return count_tables.count_records(records, np.concatenate(each))
+def _concatenated(batches: list[Weighted]) -> Weighted:
+    if len(batches) == 1:
+        return batches[0]
+    records = np.concatenate([records for records, _ in batches], axis=1)
+    if all(weights is None for _, weights in batches):
+        return records, None
+    each = [np.ones(part.shape[1], np.int64) if given is None else given for part, given in batches]
+    return records, np.concatenate(each)
+
+
+@kernel
+def _add(
+    words: Index,
+    counts: Counts,
+    extensions: NDArray[Any],
+    total: Counts,
+    all_extensions: Counts,
+    is_listed: NDArray[np.bool_],
+) -> None:
+    for row, word in enumerate(words):
+        total[word] += counts[row]
+        all_extensions[word] += extensions[row]
+        is_listed[word] = True
 
 
 def _statistics(raw: Counts, extensions: NDArray[Any], is_counted: NDArray[np.bool_]) -> list[int]:

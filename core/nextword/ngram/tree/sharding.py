@@ -4,9 +4,8 @@ N-grams travel as records: an int32 array (order, n-grams) whose row 0 is the pr
 whose row d is the word d places before it, or NO_WORD past the n-gram's start.
 """
 
-import struct
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import int64, uint64
@@ -91,19 +90,52 @@ def read_scattered(
     dtype: DTypeLike,
 ) -> Iterator[tuple[Records, NDArray[Any] | None]]:
     """Yield one shard's records from each file that has any, with their values or None."""
-    filesystem = fs.LocalFileSystem() if folder.is_local else folder.filesystem  # not mapped
     for name in names:
-        with filesystem.open_input_file(folder.path(name)) as source:
-            first, start, width, last, end = struct.unpack("5q", source.read_at(40, 24 * shard))
-            if not (size := last - first):
-                continue
-            packet = source.read_at(end - start, 24 * (shards + 1) + start)
-        if not size * (width + 2 * order) <= len(packet) == end - start:
-            raise damaged(folder / name)
-        records = np.empty((order, size), np.int32)
-        words = np.frombuffer(packet, np.uint16, offset=width * size)
-        widen(words, words[records.size :].view(np.int32), 1, records.ravel())
-        yield records, np.frombuffer(packet, dtype, size) if width else None
+        packets = Packets.joined([read_packets(folder, name, shards, range(shard, shard + 1))])
+        records, values = packets.unpack(0, order, dtype)
+        if records.size:
+            yield records, values
+
+
+def read_packets(folder: Folder, name: str, shards: int, wanted: range) -> tuple[Rows, bytes]:
+    """Read consecutive shards' packets from one file, and their rows of its header."""
+    filesystem = fs.LocalFileSystem() if folder.is_local else folder.filesystem  # not mapped
+    with filesystem.open_input_file(folder.path(name)) as source:
+        header = source.read_at(size := 24 * (len(wanted) + 1), 24 * wanted.start)
+        if len(header) == size:
+            rows = np.frombuffer(header, np.int64).reshape(-1, 3)
+            start, size = int(rows[0, 1]), int(rows[-1, 1] - rows[0, 1])
+            content = source.read_at(size, 24 * (shards + 1) + start) if size > 0 else b""
+            if len(content) == size:
+                return rows, content
+    raise damaged(folder / name)
+
+
+class Packets(NamedTuple):
+    """What some files hold for some consecutive shards."""
+
+    headers: Rows  # (files, shards + 1, 3), with first bytes that count from the start of `content`
+    content: Halves
+
+    @classmethod
+    def joined(cls, read: Sequence[tuple[Rows, bytes]]) -> "Packets":
+        headers = np.array([rows for rows, _ in read])
+        ends = np.cumsum([len(content) for _, content in read])
+        headers[:, :, 1] += (ends - headers[:, -1, 1])[:, None]
+        return cls(headers, np.frombuffer(b"".join([content for _, content in read]), np.uint16))
+
+    def unpack(
+        self, index: int, order: int, dtype: DTypeLike
+    ) -> tuple[Records, NDArray[Any] | None]:
+        """Return the records of the `index`-th shard. If only some have values, the rest get 1."""
+        sizes, lengths = np.diff(self.headers[:, index : index + 2, :2], axis=1)[:, 0].T
+        widths = self.headers[:, index, 2]
+        if not ((sizes >= 0) & (sizes * (widths + 2 * order) <= lengths)).all():
+            raise damaged("A scratch file of the shuffle")
+        records = np.empty((order, sizes.sum()), np.int32)
+        values = np.ones(records.shape[1] if widths.any() else 0, dtype)
+        _widen(self.headers, self.content, index, records, values.view(np.uint16))
+        return records, values if widths.any() else None
 
 
 def _owners(bounds: Bounds, contexts: Records) -> NDArray[np.uint16]:
@@ -176,3 +208,20 @@ def _narrow(blocks: Records, values: Halves, header: Rows, packets: Halves) -> N
         small, large = packet[len(own) :], packet[len(own) + len(words) :][: 2 * len(words) + 2]
         end += len(own) + len(words) + 2 * narrow(words, 1, small, large.view(np.int32))
         header[shard + 1, 1] = 2 * end
+
+
+@kernel
+def _widen(headers: Rows, content: Halves, index: int, records: Records, values: Halves) -> None:
+    """Undo `_narrow` for one shard's packet in each file."""
+    done = 0
+    for rows in headers:
+        size, width = rows[index + 1, 0] - rows[index, 0], rows[index, 2] // 2
+        packet, own = content[rows[index, 1] // 2 : rows[index + 1, 1] // 2], values[width * done :]
+        for at in range(width * size):
+            own[at] = packet[at]
+        small = packet[width * size :]
+        large = small[len(records) * size :].view(np.int32)
+        for place in range(len(records)):
+            words = records[place][done : done + size]
+            large = large[widen(small[place * size :], large, 1, words) :]
+        done += size

@@ -150,6 +150,17 @@ def _lines(text: str, settings: ReadSettings) -> list[str]:
     return lines if settings.keep_empty_lines else list(filter(_NOT_BLANK, lines))
 
 
+def is_blank(line: str) -> bool:
+    """Whether a line shows nothing but sentence markers, and so is no sentence."""
+    return not _NOT_BLANK(line)
+
+
+def document_block(text: str, settings: ReadSettings) -> bytes:
+    """Return a document in UTF-8, with a sentence or a blank on each line."""
+    is_changed = settings.remove or settings.split_sentences
+    return _document(text, settings).encode() if is_changed else _as_block([text])
+
+
 def document_lines(text: str, settings: ReadSettings = ReadSettings()) -> list[str]:
     """Return a document's sentences."""
     return _lines(_document(text, settings), settings)

@@ -1,22 +1,30 @@
-"""What Beam's Dask runner leaves undone: spreading the tasks, stopping them, and hanging up."""
+"""Runs one phase as a pipeline on Dask: `Create` and a map.
+
+Beam's Dask runner does not spread tasks after a grouping, so a whole job cannot be one pipeline
+there. This module also does what that runner leaves undone: stopping the tasks, and hanging up.
+"""
 
 import logging
-import threading
+import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+import apache_beam as beam
+
 from nextword.errors import SetupError
+from nextword.executor import RecordedCall
 from nextword.progress import note
+from nextword_pipelines.runners.cluster import new_pipeline
 
 _PATIENCE_SECONDS = 5
 
 
-def run_on_dask(
-    build: Callable[[Any, Sequence[str]], Any], options: Sequence[str], stopped: threading.Event
-) -> None:
-    """`build(runner, default options)` gives the pipeline. A task's error is raised as it was."""
+def run_phase(
+    label: str, call: RecordedCall, tasks: list[tuple[int, Any]], options: Sequence[str]
+) -> Iterator[int]:
+    """Yield the tasks' numbers as they end. A task's error is raised as it was."""
     given = {option.partition("=")[0] for option in options}
     if not given & {"--dask_client_address", "--dask_scheduler_file"}:
         raise SetupError("Name the Dask scheduler, as in --dask_client_address=tcp://HOST:8786.")
@@ -30,19 +38,26 @@ def run_on_dask(
 
     # Beam's own default would give the first 128 tasks to one worker.
     defaults = [] if "--dask_npartitions" in given else ["--dask_partition_size=1"]
+    pipeline = new_pipeline([*defaults, *options], DaskRunner())
+    pipeline | "Tasks" >> beam.Create(tasks) | label >> beam.Map(call)
     try:
-        result = build(DaskRunner(), defaults).run()
+        result: Any = pipeline.run()
     except OSError as error:
         raise SetupError(f"Cannot reach the Dask scheduler ({error}); check its address.") from None
     with result.client as client:  # closing it cancels whatever has not started
-        unfinished, waited = set(result.futures), 0.0
-        while unfinished and not stopped.is_set():
+        futures, started, has_asked = set(result.futures), time.monotonic(), False
+        pause = 0.5 if call.results.is_local else 0.5 + len(tasks) / 1000  # listing takes time
+        while futures:
             with suppress(TimeoutError):
-                done, unfinished = distributed.wait(unfinished, 0.5, "FIRST_COMPLETED")
-                _raise_failures(distributed, done)
-            waited += 0.5
-            if waited == _PATIENCE_SECONDS and not client.nthreads():
+                distributed.wait(futures, pause)
+            futures -= (ended := {future for future in futures if future.done()})
+            _raise_failures(distributed, ended)
+            before, tasks = tasks, call.unfinished(tasks)
+            yield from dict(before).keys() - dict(tasks).keys()
+            is_time_to_ask = not has_asked and time.monotonic() - started > _PATIENCE_SECONDS
+            if is_time_to_ask and not client.nthreads():
                 note("The Dask scheduler has no workers; waiting for some.")
+            has_asked |= is_time_to_ask
 
 
 def _raise_failures(distributed: Any, futures: Any) -> None:

@@ -1,0 +1,1 @@
+"""The ways in which `nextword_pipelines.runner.BeamExecutor` runs a job."""
