@@ -194,6 +194,8 @@ class Inputs:
             from nextword_training.train import train
 
             train(self.splits, out, TrainSettings(**NEURAL))
+        elif kind == "int8":
+            nextword.convert(self.stored("lstm"), out, quantize=True)
         elif kind == "mixture":
             from nextword.mixture import mix
 

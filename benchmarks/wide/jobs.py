@@ -215,6 +215,10 @@ def neural_cases():
         is_variant=True,
     )
 
+    for kind, name in (("lstm", "LSTM"), ("mixture", "mixture")):
+        call, options = partial(nextword.convert, quantize=True), {"quantize": True}
+        yield job(f"convert: {name} to int8", "convert", f"stored_{kind}", call, "x", options)
+
     def export(source, out):
         export_onnx(nextword.load(source), out, OnnxSettings(quantize=True))
 

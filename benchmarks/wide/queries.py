@@ -11,7 +11,13 @@ from nextword_serving.http.schemas import MAX_BATCH, MAX_SAMPLES
 from peers import by_word
 from wide import Case, Peer
 
-MODELS = {"ngram": "5-gram", "quantised": "quantised", "lstm": "LSTM", "mixture": "mixture"}
+MODELS = {
+    "ngram": "5-gram",
+    "quantised": "quantised",
+    "lstm": "LSTM",
+    "int8": "int8 LSTM",
+    "mixture": "mixture",
+}
 KENLM_FORMS = {"ngram": "probing", "quantised": "trie"}
 SAMPLING = {"seed": 0, "max_tokens": 20}
 

@@ -14,6 +14,7 @@ from nextword.neural.int8.model import Int8Model
 from nextword.neural.int8.weights import WEIGHTS, Weights, rounded
 from nextword.neural.network import Network
 from nextword.storage.folder import Folder
+from nextword.storage.lineage import Origins
 from nextword.storage.manifest import Stored
 from nextword.storage.output import Output
 
@@ -24,7 +25,8 @@ _TOLERANCE_NATS = 0.01
 def quantize_network(source: Stored, out: Folder) -> Stored:
     """Write an 8-bit copy of a neural model. Its other files and its facts are kept."""
     manifest, inputs = source.manifest, {"quantized": source.content_fingerprint}
-    with Output(out, int8.KIND, manifest.settings, inputs) as output:
+    origins = Origins({"model": [source]})
+    with Output(out, int8.KIND, manifest.settings, inputs, origins=origins) as output:
         if output.finished:
             return output.finished
         network, codec = exact.load_network(source)
