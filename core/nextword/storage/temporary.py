@@ -5,8 +5,8 @@ import shutil
 import tempfile
 import time
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -20,17 +20,32 @@ _GRACE_SECONDS = 60  # ample for a new folder's owner to lock it
 
 def temporary(build: Callable[[Folder], Stored]) -> Stored:
     """What `build` stores in a new temporary folder. Those of killed processes go first."""
-    _clear_abandoned()
-    place = Path(tempfile.mkdtemp(prefix=_PREFIX))
-    lock = FileLock(place / _LOCK, thread_local=False)
+    place, lock = _locked_place()
     try:
-        lock.acquire()
         stored = build(Folder(str(place / "model"), "never"))
     except BaseException:
         _remove(place, lock, os.getpid())
         raise
     weakref.finalize(stored, _remove, place, lock, os.getpid())
     return stored
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Folder]:
+    """A temporary folder that lasts as long as the block, and is cleared as a model's is."""
+    place, lock = _locked_place()
+    try:
+        yield Folder(str(place / "scratch"), "never")
+    finally:
+        _remove(place, lock, os.getpid())
+
+
+def _locked_place() -> tuple[Path, FileLock]:
+    _clear_abandoned()
+    place = Path(tempfile.mkdtemp(prefix=_PREFIX))
+    lock = FileLock(place / _LOCK, thread_local=False)
+    lock.acquire()
+    return place, lock
 
 
 def _remove(place: Path, lock: FileLock, owner: int) -> None:

@@ -9,8 +9,8 @@ import mmap
 import shutil
 import struct
 import tempfile
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -64,12 +64,17 @@ class Header(NamedTuple):
 class BinaryFile:
     """A memory-mapped file whose sections are taken in their order, the header's first."""
 
-    def __init__(self, file: Folder) -> None:
-        self.file, self.position = file, 0
-        self.content = view(file.read_buffer("")) if file.is_local else view(b"")
-        self.is_in_place = file.is_local and not compression_of(self.content[:16].tobytes())
-        if not self.is_in_place:
-            self.content = _mapped_copy(file)
+    def __init__(self, file: Folder, content: Bytes | None = None) -> None:
+        """`content` stands in for the file's own bytes."""
+        self.file, self.position, self.is_in_place = file, 0, False
+        if content is None and file.is_local:
+            own = view(file.read_buffer(""))
+            if not compression_of(own[:16].tobytes()):
+                content, self.is_in_place = own, True
+        if content is None:
+            with open_decompressed(file.uri) as stream:
+                content = mapped(lambda copy: shutil.copyfileobj(stream, copy, 1 << 24))
+        self.content = content
         self.header = self._read_header()
 
     def take(self, size: int, what: str) -> Bytes:
@@ -114,9 +119,9 @@ class BinaryFile:
             raise self.damaged("its header is not that of a little-endian, 64-bit build")
 
 
-def _mapped_copy(file: Folder) -> Bytes:
-    """Fetch or decompress a file into one that has no name, and so lasts as long as its map."""
-    with open_decompressed(file.uri) as stream, tempfile.TemporaryFile() as copy:
-        shutil.copyfileobj(stream, copy, 1 << 24)
-        copy.flush()
-        return view(mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ))
+def mapped(write: Callable[[IO[bytes]], object]) -> Bytes:
+    """Return what `write` puts in a temporary file, which has no name and lasts as long as this."""
+    with tempfile.TemporaryFile() as file:
+        write(file)
+        file.flush()
+        return view(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))

@@ -4,12 +4,14 @@ from functools import partial
 
 import numpy as np
 
-from nextword.errors import UserError
 from nextword.executor import Executor, ThreadExecutor, map_in_order
 from nextword.ngram.arpa.missing_prefixes import add_missing_ngrams
-from nextword.ngram.binary.header import FORM_NAMES, BinaryFile
+from nextword.ngram.binary.export import Export
+from nextword.ngram.binary.header import FORM_NAMES, PROBING, BinaryFile, Header, mapped
 from nextword.ngram.binary.probing_model import ProbingModel
 from nextword.ngram.binary.trie_levels import Trie
+from nextword.ngram.binary.words import FileWords
+from nextword.ngram.binary.writing import check_order, write_sections
 from nextword.ngram.model import MarkovModel
 from nextword.ngram.tokenizer_file import Side, choose_tokenizer, read_sides
 from nextword.ngram.tree import flat_ngrams, layout
@@ -37,10 +39,20 @@ def load_binary(
     sides, file = read_sides(Folder.at(path), tokenizer), BinaryFile(Folder.at(path))
     if file.header.is_probing:
         return ProbingModel(file, sides)
-    if not file.header.has_words:
-        raise UserError(f"{file.file} was built without its words; give its ARPA file.")
     trie, executor = Trie(file), executor or ThreadExecutor()
-    return NgramModel(temporary(partial(_read_trie, trie, sides, executor)))
+    model = NgramModel(temporary(partial(_read_trie, trie, sides, executor)))
+    return model if file.header.has_words else _hashed(trie, model, sides, executor)
+
+
+def _hashed(trie: Trie, model: NgramModel, sides: list[Side], executor: Executor) -> ProbingModel:
+    """A tree finds its words by their spellings, so a trie without them becomes a probing file."""
+    hashes = np.empty_like(trie.words.hashes)
+    hashes[model.vocabulary.lookup(trie.words.vocabulary().spellings)] = trie.words.hashes
+    export = Export(model, FileWords(hashes, None), by_hash=False)
+    check_order(len(export.counts), trie.file.file.uri)
+    header = Header(PROBING, export.counts, has_words=False)
+    content = mapped(lambda stream: write_sections(stream, export, header, executor.workers))
+    return ProbingModel(BinaryFile(trie.file.file, content), sides)
 
 
 def _read_trie(trie: Trie, sides: list[Side], executor: Executor, out: Folder) -> Stored:

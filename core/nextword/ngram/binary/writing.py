@@ -1,0 +1,78 @@
+"""Writes a model as a KenLM binary file, with the tokenizer's side file."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any
+
+import numpy as np
+
+from nextword.errors import UserError
+from nextword.executor import usable_cores
+from nextword.ngram.arpa.writing import require_arpa_form
+from nextword.ngram.binary.export import Export, file_words
+from nextword.ngram.binary.header import PROBING, QUANTISED_ARRAY_TRIE, Header
+from nextword.ngram.binary.probing_model import ProbingModel
+from nextword.ngram.binary.probing_writing import probing_sections
+from nextword.ngram.binary.trie_writing import trie_sections
+from nextword.ngram.tokenizer_file import create_model_file
+from nextword.ngram.tree.model import NgramModel
+from nextword.progress import Progress, note
+from nextword.storage.folder import Folder, PathLike
+
+_KENLM_MAX_ORDER = 6  # unless it is compiled with a higher one
+_LEAST_BYTES = {PROBING: 18, QUANTISED_ARRAY_TRIE: 2}  # of an n-gram
+
+
+def check_order(order: int | None, out: PathLike) -> None:
+    if order == 1:
+        raise UserError(
+            f"KenLM has no model of order 1, so {out} cannot be written; give the model 2-grams, "
+            "or write it as ARPA or as a folder."
+        )
+
+
+def write_binary(
+    model: NgramModel, out: PathLike, *, quantize: bool = False, workers: int | None = None
+) -> list[int]:
+    """Write the probing form, or the quantised trie. Return the number of n-grams of each order."""
+    require_arpa_form(model, "written as a KenLM file")
+    file, export = Folder.at(out), Export(model, file_words(model.vocabulary), by_hash=quantize)
+    check_order(len(export.counts), out)
+    header = Header(QUANTISED_ARRAY_TRIE if quantize else PROBING, export.counts)
+    file.require_space(least := _LEAST_BYTES[header.form] * sum(export.counts))
+    file.require_file_size(least)
+    with create_model_file(file, model.codec.tokenizer, export.words.fingerprint) as stream:
+        write_sections(stream, export, header, workers or usable_cores())
+    if len(export.counts) > _KENLM_MAX_ORDER:
+        note(
+            f"{out} is of order {len(export.counts)}. KenLM loads it only if it was compiled with "
+            f"a KENLM_MAX_ORDER that high; the default is {_KENLM_MAX_ORDER}."
+        )
+    return export.counts
+
+
+def copy_binary(model: ProbingModel, out: PathLike) -> list[int]:
+    """Write a probing file again as it is, with its tokenizer."""
+    file, words = Folder.at(out), model.tables.words
+    file.require_space(len(model.file.content))
+    with create_model_file(file, model.codec.tokenizer, words.fingerprint) as stream:
+        stream.write(model.file.content)
+    return model.ngrams
+
+
+def write_sections(stream: IO[bytes], export: Export, header: Header, workers: int) -> None:
+    """Each section is written while the next one is built."""
+    with Progress("write binary", sum(header.counts), "n-grams") as progress:
+        with ThreadPoolExecutor(1) as writer:
+            written = writer.submit(stream.write, header.to_bytes())
+            for section, ngrams in _sections(export, header, workers):
+                written.result()
+                written = writer.submit(stream.write, section)
+                progress.advance(ngrams)
+        written.result()
+
+
+def _sections(export: Export, header: Header, workers: int) -> Iterator[tuple[Any, int]]:
+    yield from (probing_sections if header.is_probing else trie_sections)(export, header, workers)
+    if spellings := export.words.spellings:
+        yield np.insert(spellings.text, spellings.offsets[1:], 0), 0
