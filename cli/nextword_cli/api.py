@@ -7,18 +7,23 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from nextword.errors import UserError
-from nextword.executor import ThreadExecutor
+from nextword.executor import Executor, ThreadExecutor
 from nextword.keywords import accepts, types
 from nextword.loading import load
 from nextword.model import LanguageModel
 from nextword.ngram import toolkit
 from nextword.ngram.arpa import is_arpa
+from nextword.ngram.arpa.reading import load_arpa
 from nextword.ngram.counting.count_tables import CountTables
 from nextword.ngram.counting.inputs import Locations
+from nextword.ngram.deferred import deferred
 from nextword.ngram.prune_settings import PruneSettings
+from nextword.ngram.quantized.model import KIND as QUANTIZED
+from nextword.ngram.quantized.model import QuantizedModel
 from nextword.ngram.settings import CountSettings, NgramSettings
 from nextword.ngram.tree.model import NgramModel
 from nextword.query.token_scorer import Text
@@ -33,6 +38,7 @@ from nextword.text.settings import ReadSettings
 from nextword.text.vocabulary.spellings import to_utf8
 from nextword_cli import conversion, mixing, stages, tracked
 from nextword_cli.comparison import Result
+from nextword_cli.executors import threads_or_cluster
 from nextword_cli.flags import read_settings
 from nextword_cli.options import VOCABULARY_LIMITS, read_ngram
 from nextword_pipelines import count as counting
@@ -99,7 +105,8 @@ def build_ngram(
         if not is_arpa(out):
             return building.build_ngram(sources, out, *chosen, executor=executor)
         with building.exported(sources, out, *chosen, executor) as model:
-            return NgramModel(temporary(model.stored.copy_to))
+            is_here = executor.is_embedded
+            return NgramModel(temporary(model.stored.copy_to)) if is_here else _written(out)
 
 
 @accepts(TrainSettings, without_defaults=[Recipe])
@@ -169,36 +176,35 @@ def mix(
     N-gram models become one back-off model, unless `exact`. `context` is how `tune` is read.
     """
     how: dict[str, Any] = {"weights": weights, "tune": tune, "context": context, "exact": exact}
-    return _made(out, lambda to: mixing.mix(models, to, **how, executor=ThreadExecutor(workers)))
+    executor = ThreadExecutor(workers)
+    return _made(out, lambda to: mixing.mix(models, to, **how, executor=executor), executor)
 
 
-@accepts(PruneSettings)
-def prune(
-    model: PathLike,
-    out: PathLike,
-    *,
-    workers: int | None = None,
-    **settings: Unpack[types.PruneKeywords],
-) -> LanguageModel:
-    """Drop the n-grams that matter least, or those above an order."""
-    chosen = read_settings(Namespace(**settings), PruneSettings)
-    return _made(out, lambda to: toolkit.prune(model, to, chosen, executor=ThreadExecutor(workers)))
+@accepts(PruneSettings, BeamSettings)
+def prune(model: PathLike, out: PathLike, **settings: Unpack[types.PruneKeywords]) -> LanguageModel:
+    """Drop words, the n-grams that matter least, or those above an order."""
+    chosen, executor = read_settings(Namespace(**settings), PruneSettings), _finishing(settings)
+    write = partial(toolkit.prune, model, settings=chosen, executor=executor)
+    if executor.is_embedded and not (chosen.max_bytes or chosen.quantize):
+        return _made(out, write, executor)
+    write(out)
+    return _written(out)
 
 
-@accepts(OnnxSettings)
+@accepts(OnnxSettings, BeamSettings)
 def convert(
     source: PathLike,
     out: PathLike,
     *,
     tokenizer: str | None = None,
-    workers: int | None = None,
     **settings: Unpack[types.ConvertKeywords],
 ) -> LanguageModel | None:
     """Write a folder, ARPA, ONNX, or counts as text or Parquet, as the ending of `out` says.
 
     Returns the model that was written; None for ONNX and counts. `tokenizer` is for an ARPA source.
     """
-    if is_arpa(out):  # this model is then returned, which spares parsing the file
+    executor = _finishing(settings)
+    if is_arpa(out) and toolkit.kind_of(source) != "ngram":  # returning this spares parsing `out`
         source, tokenizer = load(source, tokenizer), None
     onnx = read_settings(Namespace(**settings), OnnxSettings)
     conversion.convert(
@@ -206,10 +212,12 @@ def convert(
         out,
         quantize=onnx.quantize,
         tokenizer=tokenizer,
-        onnx=onnx if settings.keys() - {"quantize"} else None,
-        executor=ThreadExecutor(workers),
+        onnx=onnx if settings.keys() - {"quantize", "workers", "beam_options"} else None,
+        executor=executor,
     )
-    return load(source) if is_arpa(out) else None if Folder.at(out).info().is_file else load(out)
+    if is_arpa(out):
+        return _written(source)
+    return None if Folder.at(out).info().is_file else _written(out)
 
 
 @accepts(FilterSettings, BeamSettings)
@@ -265,15 +273,30 @@ def _training(settings: Mapping[str, Any]) -> TrainSettings:
     return with_recipe_keywords(read_settings(Namespace(**settings), TrainSettings), settings)
 
 
-def _made(out: PathLike, write: Callable[[PathLike], object]) -> LanguageModel:
+def _finishing(settings: Mapping[str, Any]) -> Executor:
+    beam = read_settings(Namespace(**settings), BeamSettings)
+    return threads_or_cluster(beam.workers, beam.beam_options)
+
+
+def _written(model: PathLike) -> LanguageModel:
+    """Return a model that a job has written. A cluster's is fetched or parsed at its first use."""
+    if isinstance(model, LanguageModel):
+        return model
+    if is_arpa(model):
+        return deferred(NgramModel, partial(load_arpa, Folder.at(model).uri), model)
+    family = {"ngram": NgramModel, QUANTIZED: QuantizedModel}.get(toolkit.kind_of(model) or "")
+    return family.of_job(open_stored(model)) if family else load(model)
+
+
+def _made(out: PathLike, write: Callable[[PathLike], object], executor: Executor) -> LanguageModel:
     """Return what `write` stores. ARPA is written from a temporary model, which is kept."""
     if not is_arpa(out):
         write(out)
-        return load(out)
+        return _written(out)
 
     def store(folder: Folder) -> Stored:
         write(folder.uri)
-        toolkit.convert(folder.uri, out)
+        toolkit.convert(folder.uri, out, executor=executor)
         return open_stored(folder)
 
     return NgramModel(temporary(store))

@@ -14,7 +14,6 @@ from nextword.ngram.model import HistoryModel
 from nextword.progress import note
 from nextword.storage.compression import uncompressed_name
 from nextword.storage.folder import Folder, PathLike
-from nextword.storage.manifest import held_kind
 from nextword_cli import quantizing
 from nextword_serving.settings import OnnxSettings
 
@@ -53,12 +52,13 @@ def convert(
 def _write_model(asked: Conversion) -> toolkit.Written:
     """Write ARPA or a folder. The ending of a file that no format writes is refused."""
     source, out, quantize, tokenizer, _, executor = asked
-    if not is_arpa_source(source) and held_kind(Folder.at(source)) == "counts":
+    if (kind := toolkit.kind_of(source)) == "counts":
         raise UserError(
             f"{os.fspath(source)} holds counts; end OUT in .txt or .parquet, or estimate a model "
             "from them with `nextword ngram`."
         )
-    if quantize and not is_arpa(out) and not is_arpa_source(source):
+    # An exact n-gram model is not loaded, so that a cluster can read it where it lies.
+    if quantize and not is_arpa(out) and not is_arpa_source(source) and kind != "ngram":
         refuse_foreign_ending(out)
         source = load(source, tokenizer, executor=executor)
         if not isinstance(source, HistoryModel):

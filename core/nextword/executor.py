@@ -53,10 +53,11 @@ class Executor(ABC):
         check_range("workers", workers, least=1)
         self.workers = workers or usable_cores()
 
-    def run(self, job: Job[Stored], out: Folder, work: Folder) -> Stored:
+    def run(self, job: Job[Stored], out: Folder, work: Folder, phases: int | None = None) -> Stored:
         """Run a job that writes `out`. `work` is a scratch folder of this run's own.
 
-        The job may be pickled, and started several times on other machines.
+        The job may be pickled, and started several times on other machines. `phases` is how
+        many it may have, for a runner that must know in advance; the default suits `ngram`.
         """
         return job(self)
 

@@ -26,6 +26,7 @@ from nextword.ngram.tree import layout
 from nextword.ngram.tree.model import NgramModel
 from nextword.settings import to_dict
 from nextword.storage.folder import Folder, PathLike
+from nextword.storage.large_file import work_folder
 from nextword.storage.manifest import Manifest, Stored
 from nextword.storage.output import Output
 from nextword_pipelines.corpus import working_in
@@ -74,7 +75,7 @@ def exported(
     executor: Executor | None,
 ) -> Iterator[NgramModel]:
     """Write an ARPA file, and yield the model behind it, whose folder is then deleted."""
-    from nextword.ngram.arpa.writing import write_arpa
+    from nextword.ngram.arpa.writing import export_arpa
 
     settings, executor = settings or NgramSettings(), executor or BeamExecutor()
     if not smoother_class(settings).traits(settings.order or 2).has_arpa_form:
@@ -85,10 +86,9 @@ def exported(
     target = Folder.at(out)
     if target.exists() and not target.info().is_file:
         raise UserError(f"{target} is a folder; give --out another name.")
-    parent, _, name = target.uri.rpartition("/")
-    work = Folder(f"{parent}/.{name}.model", "never")  # a rerun finds its finished work here
+    work = work_folder(target, "model")
     model = build_ngram(sources, work, settings, text_settings, executor=executor)
-    write_arpa(model, target.uri, workers=executor.workers)
+    export_arpa(model.stored, target.uri, executor)
     yield model
     work.delete()
     model.stored.root.delete()  # its copy, if `out` is in an object store

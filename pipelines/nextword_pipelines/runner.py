@@ -40,7 +40,7 @@ class BeamExecutor(Executor):
                 "embedded one; add one, as in --runner=DaskRunner."
             )
 
-    def run(self, job: Job[Stored], out: Folder, work: Folder) -> Stored:
+    def run(self, job: Job[Stored], out: Folder, work: Folder, phases: int | None = None) -> Stored:
         if self._kind == "dask" or self._pipeline:
             return job(self)
         if self.is_embedded:
@@ -50,7 +50,7 @@ class BeamExecutor(Executor):
         import_beam()
         from nextword_pipelines.runners import cluster, rounds
 
-        cluster.submit(job, rounds.MOST_PHASES, self.beam_options, work)
+        cluster.submit(job, phases or rounds.MOST_PHASES, self.beam_options, work)
         return open_stored(out)
 
     def _run(

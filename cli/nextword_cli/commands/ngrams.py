@@ -70,12 +70,13 @@ def ngram_command(args: Namespace) -> None:
     flags_for(PruneSettings),
     options.ARPA_TOKENIZER,
     options.JSON,
-    options.WORKERS,
+    *options.BEAM,
 )
 def prune_command(args: Namespace) -> None:
-    from nextword.executor import ThreadExecutor
     from nextword.ngram.toolkit import prune
+    from nextword_cli.executors import threads_or_cluster
 
-    settings, executor = read_settings(args, PruneSettings), ThreadExecutor(args.workers)
+    settings = read_settings(args, PruneSettings)
+    executor = threads_or_cluster(args.workers, args.beam_options)
     written = prune(args.model, args.out, settings, tokenizer=args.tokenizer, executor=executor)
     print_written(args.out, written, args.json)

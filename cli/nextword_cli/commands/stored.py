@@ -77,12 +77,12 @@ def mix_command(args: Namespace) -> None:
     switch("--quantize", "store values in 8 bits: a compact folder or ONNX"),
     options.ARPA_TOKENIZER,
     options.JSON,
-    options.WORKERS,
+    *options.BEAM,
     flags_for(OnnxSettings, title="for ONNX", skip=("quantize",)),
 )
 def convert_command(args: Namespace) -> None:
-    from nextword.executor import ThreadExecutor
     from nextword_cli.conversion import convert
+    from nextword_cli.executors import threads_or_cluster
 
     is_onnx_given = any(name in args for name in field_names(OnnxSettings) if name != "quantize")
     written = convert(
@@ -91,7 +91,7 @@ def convert_command(args: Namespace) -> None:
         quantize=args.quantize,
         tokenizer=args.tokenizer,
         onnx=read_settings(args, OnnxSettings) if is_onnx_given else None,
-        executor=ThreadExecutor(args.workers),
+        executor=threads_or_cluster(args.workers, args.beam_options),
     )
     print_written(args.out, written, args.json)
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from nextword.model import LanguageModel
 from nextword.ngram import drawing, kenlm_kernels
 from nextword.ngram.arpa import NATS_PER_LOG10
+from nextword.ngram.deferred import deferred
 from nextword.ngram.kenlm_kernels import NO_HISTORY
 from nextword.ngram.settings import MAX_ORDER
 from nextword.query.primitives import State
@@ -116,6 +117,14 @@ class HistoryModel(MarkovModel):
         # `<s>` is never predicted, but an ARPA file lists a value for it.
         self.bos_logprob = float(self.facts.get("bos_logprob", 0))
         self._markers = np.array([self.vocabulary.unk_id, self._bos, self._eos], np.uint32)
+
+    @classmethod
+    def of_job(cls, stored: Stored) -> Self:
+        """Return a model that a job has just written. A remote one is fetched at its first use."""
+        if stored.root.is_local:
+            return cls(stored)
+        known = {"stored": stored, "facts": stored.facts(NgramFacts)}
+        return deferred(cls, lambda: cls(stored.on_disk()), stored.root, **known)
 
     def __reduce__(self) -> tuple[type[Self], tuple[Stored]]:
         return type(self), (self.stored,)  # its addresses mean nothing in another process

@@ -75,6 +75,12 @@ def create_model_file(file: Folder, tokenizer: Tokenizer, words: str) -> Iterato
     _write(side_file, side)
 
 
+def write_side_file(file: Folder, tokenizer: Tokenizer, words: str) -> None:
+    """Write only the side file, for a model file that the user will put together."""
+    side_file = Folder(tokenizer_path(file.uri))
+    _write(side_file, with_siblings(notes_of(tokenizer, words), file.uri, read_earlier(side_file)))
+
+
 def _write(file: Folder, fields: dict[str, Any]) -> None:
     with create_file(file) as stream:
         stream.write(json.dumps(fields, indent=1).encode() + b"\n")

@@ -4,9 +4,13 @@ A source is a loaded model or anything that `nextword.load` takes. `out` is a mo
 ARPA file if it ends in `.arpa` or `.lm`, with or without `.gz`, `.bz2`, `.xz` or `.zst`.
 """
 
+import json
 import os
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,26 +23,30 @@ from nextword.mixture.weights import checked_weights
 from nextword.model import LanguageModel
 from nextword.ngram.arpa import is_arpa, is_arpa_source, refuse_foreign_ending
 from nextword.ngram.arpa.reading import read_arpa
-from nextword.ngram.arpa.writing import require_arpa_form, write_arpa
+from nextword.ngram.arpa.writing import export_arpa, require_arpa_form
 from nextword.ngram.binary import is_binary_source
 from nextword.ngram.binary.probing_model import ProbingModel
 from nextword.ngram.mixing import mix_models
 from nextword.ngram.model import HistoryModel
 from nextword.ngram.prune_settings import PruneSettings
-from nextword.ngram.pruning import prune_model
-from nextword.ngram.quantized.build import quantize_model, restore_model
+from nextword.ngram.pruning import most_phases, pruning
+from nextword.ngram.quantized.build import QUANTIZING_PHASES, quantize_model
 from nextword.ngram.quantized.model import KIND as QUANTIZED
 from nextword.ngram.quantized.model import QuantizedModel
+from nextword.ngram.quantized.restoring import restore_model
 from nextword.ngram.tree import layout
 from nextword.ngram.tree.model import NgramModel
+from nextword.ngram.tree.unopened import UnopenedModel
+from nextword.progress import note
 from nextword.query.token_scorer import Text
 from nextword.storage.folder import Folder, PathLike
-from nextword.storage.manifest import Stored
+from nextword.storage.large_file import work_folder
+from nextword.storage.manifest import Stored, held_kind, open_stored
 from nextword.storage.output import Output, check_claimable
 from nextword.storage.temporary import temporary
 from nextword.text.reading.files import find_files
 
-Build = Callable[[Folder], Stored]
+Build = Callable[[Folder, Executor], Stored]  # it is pickled for a cluster
 
 
 class Written(NamedTuple):
@@ -60,19 +68,17 @@ def convert(
     `tokenizer` is for an ARPA source.
     """
     executor = executor or ThreadExecutor()
+    if quantize or is_arpa(out):
+        _check_destination(out, quantize)
+        purpose = "quantised" if quantize else "written as ARPA"
+        with _exact(source, out, purpose, tokenizer, executor) as model:
+            return _deliver_exact(model.stored, out, quantize, executor)
     refuse_foreign_ending(out)
-    if quantize and is_arpa(out):
-        raise UserError(f"A quantised model is a folder, and {out} names an ARPA file; rename it.")
-    if quantize:
-        check_claimable(Folder.at(out), QUANTIZED)
-        model = _tree(source, "quantised", tokenizer, executor)
-        return _deliver(out, lambda folder: quantize_model(model, folder, executor), executor)
-    if is_arpa(out):
-        return _export(_tree(source, "written as ARPA", tokenizer, executor), out, executor)
+    executor = _on_this_machine(executor, "Importing or copying a model")
     is_file = not isinstance(source, LanguageModel) and is_arpa_source(source)
     if is_file and not is_binary_source(source):
         return _deliver(
-            out, lambda to: read_arpa(source, to, tokenizer=tokenizer, executor=executor), executor
+            out, lambda to, by: read_arpa(source, to, tokenizer=tokenizer, executor=by), executor
         )
     stored = load(source, tokenizer, executor=executor).stored
     if stored is None:
@@ -88,11 +94,22 @@ def prune(
     tokenizer: str | None = None,
     executor: Executor | None = None,
 ) -> Written:
-    """Drop the n-grams that matter least, or those above an order."""
+    """Drop words, the n-grams that matter least, or those above an order."""
     executor = executor or ThreadExecutor()
-    _check_destination(out)
-    model = _tree(source, "pruned", tokenizer, executor)
-    return _deliver(out, lambda folder: prune_model(model, settings, folder, executor), executor)
+    if settings.max_bytes and not is_arpa(out) and kind_of(source) == QUANTIZED:
+        settings = replace(settings, quantize=True)
+    _check_destination(out, settings.quantize)
+    with _exact(source, out, "pruned", tokenizer, executor) as model:
+        build = pruning(model, settings, partial(_size_as, Folder.at(out), settings.quantize))
+        return _deliver(out, build, executor, settings.quantize, most_phases(model, settings))
+
+
+def _size_as(out: Folder, quantize: bool, stored: Stored, work: Folder, executor: Executor) -> int:
+    """Return the bytes that an exact model would take at `out`, whose lineage records that path."""
+    if is_converted := quantize or is_arpa(out.uri):
+        _deliver_exact(stored, (work / out.uri.rpartition("/")[2]).uri, quantize, executor)
+    files = (work if is_converted else stored.root).listing(recursive=True)
+    return sum(file.size or 0 for file in files) + 2 * len(json.dumps(out.uri))
 
 
 def mix(
@@ -109,7 +126,7 @@ def mix(
     _check_destination(out)
     models = [_tree(source, "mixed into one table", None, executor) for source in sources]
     chosen = tuned_weights(models, tune or "") if given is None else given
-    written = _deliver(out, lambda folder: mix_models(models, chosen, folder, executor), executor)
+    written = _deliver(out, partial(mix_models, models, chosen), executor)
     return written._replace(weights=chosen.tolist())
 
 
@@ -148,22 +165,83 @@ def _tree(source: PathLike, purpose: str, tokenizer: str | None, executor: Execu
     return model
 
 
-def _check_destination(out: PathLike) -> None:
+@contextmanager
+def _exact(
+    source: PathLike, out: PathLike, purpose: str, tokenizer: str | None, executor: Executor
+) -> Iterator[UnopenedModel]:
+    """Yield the source as an exact model that the executor's tasks can read."""
+    if not tokenizer and kind_of(source) == layout.KIND:
+        is_open = isinstance(source, LanguageModel)
+        stored = cast(NgramModel, source).stored if is_open else open_stored(source)
+    else:
+        here = _on_this_machine(executor, "Converting the source to an exact model")
+        stored = _tree(source, purpose, tokenizer, here).stored
+    require_arpa_form(model := UnopenedModel(stored), purpose)
+    root, target = stored.root, Folder.at(out)
+    if executor.is_embedded:
+        yield model if root.is_local else UnopenedModel(stored.on_disk())
+    elif root.is_local and (root.flush == "never" or not target.is_local):
+        # It is a temporary folder, a download, or on a disk that the workers need not share.
+        yield UnopenedModel(stored.copy_to(shared := work_folder(target, "source")))
+        shared.delete()
+    else:
+        yield model
+
+
+def kind_of(source: PathLike) -> str | None:
+    """Return the kind of a model that is open, or of a stored folder, without opening it."""
+    if isinstance(source, LanguageModel):
+        return source.stored.manifest.kind if source.stored else None
+    is_folder = not (os.fspath(source).startswith("models:") or Folder.at(source).info().is_file)
+    return held_kind(Folder.at(source)) if is_folder else None
+
+
+def _on_this_machine(executor: Executor, what: str) -> Executor:
+    if executor.is_embedded:
+        return executor
+    note(f"{what} runs on this machine, and not on the cluster.")
+    return ThreadExecutor(executor.workers)
+
+
+def _check_destination(out: PathLike, quantize: bool = False) -> None:
     refuse_foreign_ending(out)
     if not is_arpa(out):
-        check_claimable(Folder.at(out), layout.KIND)
+        check_claimable(Folder.at(out), QUANTIZED if quantize else layout.KIND)
+    elif quantize:
+        raise UserError(f"A quantised model is a folder, and {out} names an ARPA file; rename it.")
 
 
-def _deliver(out: PathLike, build: Build, executor: Executor) -> Written:
-    """Building reads its own files at random, so a model for an object store is built on disk."""
-    if is_arpa(out):
-        return _export(NgramModel(temporary(build)), out, executor)
-    folder = Folder.at(out)
-    return summary(build(folder) if folder.is_local else _copy(temporary(build), folder))
+def _deliver(
+    out: PathLike, build: Build, executor: Executor, quantize: bool = False, phases: int = 0
+) -> Written:
+    """Write the exact model that `build` stores, in the form that `out` and `quantize` ask for."""
+    if not (quantize or is_arpa(out)):
+        return summary(_store(Folder.at(out), build, executor, phases))
+    if executor.is_embedded:
+        return _deliver_exact(temporary(lambda to: build(to, executor)), out, quantize, executor)
+    exact = _store(work_folder(Folder.at(out), "model"), build, executor, phases)
+    written = _deliver_exact(exact, out, quantize, executor)
+    exact.root.delete()
+    return written
 
 
-def _export(model: NgramModel, out: PathLike, executor: Executor) -> Written:
-    return Written(write_arpa(model, out, workers=executor.workers), Folder.at(out).info().size)
+def _deliver_exact(stored: Stored, out: PathLike, quantize: bool, executor: Executor) -> Written:
+    if not quantize:
+        return Written(*export_arpa(stored, out, executor))
+    build = partial(quantize_model, UnopenedModel(stored))
+    return summary(_store(Folder.at(out), build, executor, QUANTIZING_PHASES))
+
+
+def _store(out: Folder, build: Build, executor: Executor, phases: int) -> Stored:
+    """One machine builds a model for an object store on its disk, where scratch files are quick."""
+    if not executor.is_embedded:
+        try:
+            return executor.run(partial(build, out), out, work := work_folder(out, "job"), phases)
+        finally:
+            work.delete()
+    if out.is_local:
+        return build(out, executor)
+    return _copy(temporary(lambda to: build(to, executor)), out)
 
 
 def _copy(stored: Stored, out: Folder) -> Stored:

@@ -1,8 +1,10 @@
 """A single output file of any size, on a disk or in an object store."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from filelock import FileLock, Timeout
@@ -12,11 +14,21 @@ from nextword.progress import Progress
 from nextword.storage.folder import Folder
 
 
+def refuse_folder(file: Folder) -> None:
+    if file.exists() and not file.info().is_file:
+        raise UserError(f"{file} is a folder; give the name of a file.")
+
+
+def work_folder(out: Folder, step: str) -> Folder:
+    """Return a hidden folder beside an output, which workers can reach and a rerun finds again."""
+    parent, _, name = out.uri.rpartition("/")
+    return Folder(f"{parent}/.{name.replace('*', '')}.{step}", "never")
+
+
 @contextmanager
 def create_file(file: Folder) -> Iterator[pa.NativeFile]:
     """The file appears once the block ends well. What a killed job left of it is cleared first."""
-    if file.exists() and not file.info().is_file:
-        raise UserError(f"{file} is a folder; give the name of a file.")
+    refuse_folder(file)
     with ExitStack() as stack:
         if file.is_local:
             lock = Path(file.uri).with_name(f".{Path(file.uri).name}.lock")
@@ -27,6 +39,35 @@ def create_file(file: Folder) -> Iterator[pa.NativeFile]:
                 raise UserError(f"Another job is writing {file}; {remedy}.") from None
             stack.callback(lock.unlink, missing_ok=True)
         yield stack.enter_context(file.create("", is_locked=True))
+
+
+class Sequencer:
+    """Takes numbered parts of a stream from several threads, which write them in order.
+
+    A thread that finds another one writing leaves its part to that one, and goes on working.
+    """
+
+    def __init__(self, stream: pa.NativeFile) -> None:
+        self._stream, self._lock = stream, threading.Lock()
+        self._ready: dict[int, tuple[Sequence[Any], Callable[[], object]]] = {}
+        self._next, self._is_busy = 0, False
+
+    def add(self, number: int, buffers: Sequence[Any], when_written: Callable[[], object]) -> None:
+        with self._lock:
+            self._ready[number] = buffers, when_written
+            if self._is_busy:
+                return
+            self._is_busy = True
+        while True:
+            with self._lock:
+                self._is_busy = self._next in self._ready
+                if not self._is_busy:
+                    return
+                buffers, when_written = self._ready.pop(self._next)
+                self._next += 1
+            for buffer in buffers:
+                self._stream.write(buffer)
+            when_written()
 
 
 class Filling(Progress):

@@ -20,6 +20,17 @@ _BLOCK_BYTES = 4 << 20
 _NUMBER_BYTES = 24  # the most that writing one number touches
 _LARGEST_LOG10 = 1e6
 
+END = b"\n\\end\\\n"
+
+
+def preamble(counts: list[int]) -> bytes:
+    lines = (f"ngram {order}={count}\n" for order, count in enumerate(counts, 1))
+    return f"\\data\\\n{''.join(lines)}".encode()
+
+
+def heading(order: int) -> bytes:
+    return b"\n\\%d-grams:\n" % order
+
 
 class LineFormatter:
     """Word ids must lie within the vocabulary. May be called from several threads at once."""

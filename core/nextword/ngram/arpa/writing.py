@@ -1,21 +1,24 @@
 """Writes a model as an ARPA file, in the one strict layout that every reader accepts."""
 
-from typing import Any
+from contextlib import closing
+from functools import partial
 
 from nextword.errors import UserError
-from nextword.executor import map_in_order, usable_cores
-from nextword.jit.byte_ops import Bytes
-from nextword.ngram.arpa.formatting import LineFormatter
+from nextword.executor import Executor, ThreadExecutor, map_in_order
+from nextword.ngram.arpa.formatting import END, LineFormatter, heading, preamble
+from nextword.ngram.arpa.parts import PHASES, is_pattern, write_parts
 from nextword.ngram.tokenizer_file import create_model_file
 from nextword.ngram.tree.flat_ngrams import listed, ngram_counts
 from nextword.ngram.tree.model import NgramModel
+from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.progress import note
 from nextword.storage.compression import compressor
 from nextword.storage.folder import Folder, PathLike
-from nextword.storage.large_file import Filling
+from nextword.storage.large_file import Filling, Sequencer, refuse_folder, work_folder
+from nextword.storage.manifest import Stored
 
 
-def require_arpa_form(model: NgramModel, purpose: str) -> None:
+def require_arpa_form(model: NgramModel | UnopenedModel, purpose: str) -> None:
     if not model.traits.has_arpa_form:
         raise UserError(
             f"A model with {model.traits.smoothing} smoothing has no exact ARPA form (a table of "
@@ -25,41 +28,59 @@ def require_arpa_form(model: NgramModel, purpose: str) -> None:
 
 
 def write_arpa(model: NgramModel, out: PathLike, *, workers: int | None = None) -> list[int]:
-    """Write `out`, compressed as its ending says, and the tokenizer's file beside it.
+    """Write `out` with threads of this process, as `export_arpa` does. Return its n-gram counts."""
+    return export_arpa(model.stored, out, ThreadExecutor(workers))[0]
 
-    Returns the number of n-grams of each order. The text does not depend on the model's shards.
+
+def export_arpa(stored: Stored, out: PathLike, executor: Executor) -> tuple[list[int], int]:
+    """Write an exact model to `out`, compressed as its ending says, with its tokenizer's file.
+
+    Returns the numbers of n-grams by order, and of bytes. The text does not depend on the shards.
     """
-    require_arpa_form(model, "written as ARPA")
-    file, counts = Folder.at(out), ngram_counts(model)
-    compress = compressor(file.uri)
+    file, unopened = Folder.at(out), UnopenedModel(stored)
+    require_arpa_form(unopened, "written as ARPA")
+    refuse_folder(file)
     if file.uri.lower().endswith((".arpa", ".lm")):  # a line has at least a number and its words
-        file.require_space(sum(count * (2 * order + 8) for order, count in enumerate(counts, 1)))
-    header = "".join(f"ngram {order}={count}\n" for order, count in enumerate(counts, 1))
+        stated = enumerate(unopened.facts["ngrams"], 1)
+        file.require_space(sum(count * (2 * order + 8) for order, count in stated))
+    if executor.is_embedded and not is_pattern(file):
+        counts, size = _write_whole(stored, file, executor.workers), file.info().size
+    else:
+        job = partial(write_parts, unopened, file, work := work_folder(file, "text"))
+        facts = executor.run(job, work, work, PHASES).manifest.info
+        counts, size = facts["ngrams"], facts["size"]
+        work.delete()
+    if len(counts) == 1:
+        note(f"{out} has only 1-grams, and KenLM loads no model of order 1.")
+    return counts, size
+
+
+def _write_whole(stored: Stored, file: Folder, workers: int) -> list[int]:
+    """Read the back-offs from the mapped model, which spares the scratch files of `write_parts`."""
+    model = NgramModel(stored.on_disk())
+    counts, compress = ngram_counts(model), compressor(file.uri)
     parts = [(1, 0), *((n, s) for n in range(2, len(counts) + 1) for s in range(model.shards))]
     formatter = LineFormatter(model.vocabulary, model.order)
 
-    def format_part(part: tuple[int, int]) -> tuple[int, list[tuple[Bytes, Any]]]:
-        order, shard = part
+    def write_part(number: int) -> int:
+        order, shard = parts[number]
         records, logprobs, backoffs = listed(model, order, shard)
         if order == 1:
             logprobs[model.vocabulary.bos_id] = model.bos_logprob
-        blocks = formatter.blocks(records, logprobs, backoffs if order < len(counts) else None)
-        return len(logprobs), [(block, compress(block)) for block in blocks]
+        blocks = list(
+            formatter.blocks(records, logprobs, backoffs if order < len(counts) else None)
+        )
+        start = [] if shard else [heading(order) if number else preamble(counts) + heading(1)]
+        texts = [*start, *blocks, *[END] * (number == len(parts) - 1)]
+        sequence.add(number, list(map(compress, texts)), lambda: list(map(formatter.reuse, blocks)))
+        return len(logprobs)
 
     with (
         create_model_file(file, model.codec.tokenizer, model.vocabulary.fingerprint) as stream,
         Filling(file, stream, sum(counts)) as progress,
     ):
-        stream.write(compress(f"\\data\\\n{header}".encode()))
-        texts = map_in_order(format_part, parts, workers or usable_cores())
-        for (order, shard), (ngrams, blocks) in zip(parts, texts, strict=True):
-            if not shard:
-                stream.write(compress(f"\n\\{order}-grams:\n".encode()))
-            for block, compressed in blocks:
-                stream.write(compressed)
-                formatter.reuse(block)
-            progress.advance(ngrams)
-        stream.write(compress(b"\n\\end\\\n"))
-    if len(counts) == 1:
-        note(f"{out} has only 1-grams, and KenLM loads no model of order 1.")
+        sequence = Sequencer(stream)
+        with closing(map_in_order(write_part, range(len(parts)), workers)) as written:
+            for ngrams in written:
+                progress.advance(ngrams)
     return counts

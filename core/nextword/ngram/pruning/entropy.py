@@ -5,105 +5,113 @@ with it and without it (Stolcke, 1998). The `stolcke` ranking takes the frequenc
 rule. But the lower orders of a Kneser-Ney model are not frequencies, so the `steady` ranking uses
 the context's steady-state frequency in text that the model generates. It also discounts an n-gram
 that was seen once by chance, whose probability the model overestimates.
+
+Each worth is at least 0, and is raised to that of any n-gram whose prefix or suffix it is. That
+takes a phase for each order, from the highest down.
 """
 
-import numpy as np
+import math
+from functools import partial
 
-from nextword.jit import allocating_kernel
-from nextword.ngram.prune_settings import Ranking
-from nextword.ngram.pruning.links import LinkedModel, Links, Numbers
-from nextword.ngram.tree import flat_ngrams
-from nextword.ngram.tree.layout import Values
-from nextword.progress import Progress
+import numpy as np
+from numpy.typing import NDArray
+
+from nextword.executor import Executor
+from nextword.jit import cached_jit, kernel
+from nextword.ngram.pruning.frequencies import Frequencies
+from nextword.ngram.pruning.links import (
+    gathered,
+    read_borrowed,
+    read_chances,
+    read_links,
+    spare_masses,
+)
+from nextword.ngram.slabs import Slabs, owner_of, packets
+from nextword.ngram.slabs.packets import Column
+from nextword.ngram.tree.layout import Index, Values, bound
+from nextword.ngram.tree.renormalising import LEAST_MASS
 
 # An n-gram keeps half of its worth if it adds this many occurrences to a text that has as many
-# tokens as the model has n-grams. Well below that it keeps next to none.
+# tokens as the model has n-grams. Its trust falls with the fourth power below that.
 _TRUSTED_OCCURRENCES = 0.5
-_TRUST_STEEPNESS = 4
-_EXTRA_ROUNDS = 2  # beyond one for each order
+_LEAST_CHANCE, _MOST_WORTH = 1e-38, 1e30
 
 
-def ngram_worths(linked: LinkedModel, ranking: Ranking) -> Values:
-    """Return worths by n-gram number. Each is at least 0, and at most its prefix's and suffix's."""
-    frequencies = _chain_rule(linked)
-    if ranking == "steady":
-        _steady_state(linked, frequencies)
-    worths = linked.zeros("worths", linked.order)
-    for part in reversed(linked.parts):
-        links, span = linked.links(*part), linked.span(*part)
-        contexts = frequencies[links.prefixes].astype(np.float64)
-        with np.errstate(all="ignore"):
-            own = np.expm1(contexts * links.divergences)
-            if ranking == "steady":
-                occurrences = contexts * links.shifts * len(worths)
-                own /= 1 + (_TRUSTED_OCCURRENCES / occurrences) ** _TRUST_STEEPNESS
-        worths[span] = np.maximum(worths[span], np.where(own > 0, np.minimum(own, 1e30), 0))
-        _raise_to(worths, links.prefixes, worths[span])
-        _raise_to(worths, links.suffixes, worths[span])
-    return worths
+def write_worths(frequencies: Frequencies, ngrams: int, executor: Executor) -> None:
+    slabs, trusted = frequencies.slabs, _TRUSTED_OCCURRENCES / ngrams * frequencies.is_steady
+    for depth in range(slabs.order - 1, 0, -1):
+        slabs.map(f"rank {depth + 1}-grams", partial(_rank, frequencies, trusted, depth), executor)
 
 
-def _chain_rule(linked: LinkedModel) -> Values:
-    """Return the probability of each n-gram below the top order. `<s>` is as frequent as `</s>`."""
-    unigrams, words = linked.model.unigrams, linked.model.vocabulary
-    frequencies = linked.zeros("frequencies", linked.order - 1)
-    frequencies[: len(unigrams)] = np.exp(unigrams)
-    frequencies[words.bos_id] = frequencies[words.eos_id]
-    for part in linked.parts[: -linked.model.shards]:
-        links = linked.links(*part)
-        frequencies[linked.span(*part)] = frequencies[links.prefixes] * links.chances
-    return frequencies
+def read_worths(slabs: Slabs, slab: int, depth: int) -> Values:
+    """Return the worths of the n-grams that a slab owns, so without the borrowed ones."""
+    return packets.read_arrays(slabs.own(slab), f"worths-{depth}", 0, "f4")[0]
 
 
-def _steady_state(linked: LinkedModel, frequencies: Values) -> None:
-    """Move `frequencies` towards the steady state in place, by a few rounds of power iteration.
-
-    Each round predicts one more word. A context's `visits` are the frequency of the histories that
-    end in it, minus the share that a longer context does not pass on by backing off.
-    """
-    model, words = linked.model, linked.model.vocabulary
-    _, logprobs, backoffs = flat_ngrams.listed(model, 1, 0)
-    visits, unigrams = linked.zeros("visits", linked.order - 1), slice(len(logprobs))
-    rounds, downwards = linked.order + _EXTRA_ROUNDS, linked.parts[::-1]
-    with Progress("weigh contexts", rounds, "rounds") as progress:
-        for _ in range(rounds):
-            visits[:] = frequencies
-            for part in downwards[model.shards :]:
-                _back_off(linked.links(*part), linked.span(*part).start, frequencies, visits)
-            visits[unigrams], visits[words.eos_id] = np.maximum(visits[unigrams], 0), 0
-            frequencies[:] = 0
-            for part in downwards:
-                _emit(linked.links(*part), linked.span(*part).start, visits, frequencies)
-            frequencies[unigrams] += (visits[unigrams] * np.exp(backoffs)).sum() * np.exp(logprobs)
-            frequencies[words.bos_id] = frequencies[words.eos_id]
-            progress.advance(1)
-    linked.scratch.delete("visits")
-
-
-@allocating_kernel
-def _back_off(links: Links, start: int, frequencies: Values, visits: Values) -> None:
-    """Subtract from each suffix's visits the frequency that the n-gram does not back off to it."""
-    for row in range(len(links.suffixes)):
-        visits[start + row] = max(visits[start + row], 0)
-        stopped = frequencies[start + row] - visits[start + row] * links.backoffs[row]
-        visits[links.suffixes[row]] -= stopped
+def _rank(frequencies: Frequencies, trusted: float, depth: int, slab: int) -> None:
+    slabs = frequencies.slabs
+    (links,), shorter = read_links(slabs, slab, depth, depth), read_chances(slabs, slab, depth - 1)
+    if depth == slabs.order - 1:
+        worths = np.zeros(len(links.chances), np.float32)
+    else:
+        (worths,) = packets.read_arrays(slabs.own(slab), f"worths-{depth + 1}", 1, "f4")
+        prefixes, lent = slabs.receive(slab, f"needs-{depth + 1}", 2, 0, "f4", "f4")
+        _raise_to(worths, links.asked, prefixes.values)
+        if size := lent.counts.max():  # later slabs borrowed the last node's successors
+            np.maximum(
+                worths[-size:], lent.values.reshape(-1, size).max(axis=0), out=worths[-size:]
+            )
+    ngrams = links.chances, links.owners, links.suffixes, shorter
+    nodes = frequencies.of_nodes(slab, depth, links, shorter)
+    _own_worths(*ngrams, spare_masses(*ngrams, len(nodes)), nodes, trusted, worths)
+    above = np.zeros(len(shorter) if depth > 1 else 0, np.float32)
+    if depth > 1:
+        nodes[:] = 0
+        _raise_to(nodes, links.owners, worths)
+        _raise_to(above, links.suffixes, worths)
+        prefixes = Column(gathered(nodes, links.sent), links.sent_counts)
+        slabs.send(slab, f"needs-{depth}", [prefixes, _borrowed(slabs, slab, depth - 1, above)])
+    own = worths[links.borrowed.sum() :]
+    packets.write_arrays(slabs.own(slab), f"worths-{depth}", [own, above])
 
 
-@allocating_kernel
-def _emit(links: Links, start: int, visits: Values, frequencies: Values) -> None:
-    """Compute the n-grams' frequencies after one more word. Call it on the highest order first.
-
-    On entry, an n-gram's frequency holds only the excess that longer contexts give to its word.
-    """
-    for row in range(len(links.suffixes)):
-        context, added = visits[links.prefixes[row]], np.float32(0)
-        if start + row < len(frequencies):
-            added = frequencies[start + row]
-            frequencies[start + row] = max(added + context * links.chances[row], 0)
-        frequencies[links.suffixes[row]] += added + context * links.excesses[row]
+def _borrowed(slabs: Slabs, slab: int, depth: int, values: Values) -> Column:
+    """Address the values of a depth's borrowed rows to the slab that owns those rows."""
+    counts, path = np.zeros(len(slabs), np.int64), bound(slabs.bounds, slab)[:-1]
+    if depth <= len(path):
+        counts[owner_of(slabs.bounds, path[:depth])] = read_borrowed(slabs, slab, depth)
+    return Column(values[: counts.sum()], counts)
 
 
-@allocating_kernel
-def _raise_to(worths: Values, numbers: Numbers, needs: Values) -> None:
-    for row in range(len(numbers)):
-        worths[numbers[row]] = max(worths[numbers[row]], needs[row])
+@kernel
+def _raise_to(worths: Values, places: Index, needs: Values) -> None:
+    for at in range(len(places)):
+        worths[places[at]] = max(worths[places[at]], needs[at])
+
+
+@cached_jit(allocates=False, error_model="numpy")
+def _own_worths(
+    chances: Values,
+    owners: Index,
+    suffixes: Index,
+    shorter: Values,
+    spares: NDArray[np.float64],
+    frequencies: Values,
+    trusted: float,
+    worths: Values,
+) -> None:
+    """Raise `worths` to the n-grams' own. One that adds the frequency `trusted` keeps half."""
+    for row in range(len(chances)):
+        node, chance = owners[row], np.float64(chances[row])
+        below, frequency = max(shorter[suffixes[row]], _LEAST_CHANCE), max(frequencies[node], 0.0)
+        spare, spare_below = max(spares[node, 0], LEAST_MASS), max(spares[node, 1], LEAST_MASS)
+        backoff = (spare + chance) / (spare_below + below)  # once the n-gram is dropped
+        divergence = chance * math.log(chance / (below * backoff))
+        divergence += spare * math.log(spare / (spare_below * backoff))
+        rise = frequency * divergence
+        rise = rise + rise * rise / 2 if rise < 1e-4 else math.expm1(rise)
+        if trusted:
+            doubt = (trusted / (frequency * (chance - backoff * below))) ** 2
+            rise /= 1 + doubt * doubt
+        rise = min(rise, _MOST_WORTH) if rise > 0 else 0.0
+        worths[row] = max(worths[row], np.float32(rise))

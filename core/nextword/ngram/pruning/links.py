@@ -1,108 +1,111 @@
-"""Numbers a model's n-grams in one sequence, and links each to its prefix and its suffix.
+"""Keeps what pruning needs of each slab in a scratch file, so that later phases only loop over it.
 
-The sequence has the unigrams by id, then each higher order, shard by shard. With the links, passing
-values between n-grams of different shards is a plain loop over arrays.
+Values then pass between a context and the n-gram that spells it as plain arrays of numbers, in an
+order that both slabs know.
 """
 
-from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nextword.executor import Executor
-from nextword.ngram.tree import batch_scoring, flat_ngrams
-from nextword.ngram.tree.layout import Values
-from nextword.ngram.tree.levels import context_records, owners_of
-from nextword.ngram.tree.model import NgramModel
-from nextword.ngram.tree.renormalising import spare_mass
-from nextword.ngram.tree.sharding import Records
-from nextword.storage.folder import Folder
-
-Numbers = NDArray[np.integer]
+from nextword.jit import allocating_kernel, kernel
+from nextword.ngram.slabs import Slabs, links, packets
+from nextword.ngram.slabs.packets import Column, Counts
+from nextword.ngram.tree.layout import ROOT_FILE, Index, Values
 
 
 class Links(NamedTuple):
-    """One shard's n-grams of one order. Each is a word w after a context h."""
+    """A slab's nodes of one depth, and their successors. Depth 0 has only `chances`."""
 
-    prefixes: Numbers
-    suffixes: Numbers
-    chances: Values  # p(w | h)
-    excesses: Values  # p(w | h) minus what backing off would give w
-    backoffs: Values  # the n-gram's own back-off weight, not as a log
-    divergences: Values  # KL(p(. | h) with the n-gram || p(. | h) without it), in nats
-    shifts: Values  # how far dropping the n-gram moves p(w | h)
-
-
-@dataclass(frozen=True)
-class LinkedModel:
-    model: NgramModel
-    scratch: Folder
-    starts: Numbers  # (orders from 2, shards + 1): the number of each shard's first n-gram
-
-    @classmethod
-    def build(
-        cls, model: NgramModel, order: int, scratch: Folder, executor: Executor
-    ) -> "LinkedModel":
-        """Link the n-grams of the orders from 2 to `order`."""
-        sizes = np.pad(flat_ngrams.shard_sizes(model)[: order - 1], [(0, 0), (1, 0)])
-        linked = cls(model, scratch, len(model.unigrams) + np.cumsum(sizes).reshape(sizes.shape))
-        task = partial(_write_links, linked)
-        executor.map("link n-grams", task, linked.parts, scratch, unit="parts")
-        return linked
-
-    @property
-    def order(self) -> int:
-        return len(self.starts) + 1
-
-    @property
-    def parts(self) -> list[tuple[int, int]]:
-        """Every (order, shard), in the order in which their n-grams are numbered."""
-        return [(n, shard) for n in range(2, self.order + 1) for shard in range(self.model.shards)]
-
-    def span(self, order: int, shard: int) -> slice:
-        return slice(*self.starts[order - 2, shard : shard + 2].tolist())
-
-    def links(self, order: int, shard: int) -> Links:
-        return Links(**self.scratch.read_arrays(f"links-{order}-{shard}"))
-
-    def zeros(self, name: str, orders: int) -> Values:
-        """Return a zero for each n-gram of the first `orders`, in a mapped scratch file."""
-        size = int(self.starts[orders - 2, -1]) if orders > 1 else len(self.model.unigrams)
-        block = np.zeros(1 << 20, np.float32)
-        with self.scratch.create(name) as stream:  # not sparse: a full disk would cause SIGBUS
-            for start in range(0, size, len(block)):
-                stream.write(block[: size - start])
-        return np.asarray(np.memmap(self.scratch.path(name), np.float32, "r+"))
+    chances: Values  # (rows,) p(w | h)
+    owners: Index  # (rows,) the node of h
+    suffixes: Index  # (rows,) a row of the depth above
+    asked: Index  # the rows that are contexts, by the slab that has each as a node
+    asked_counts: Counts
+    sent: Index  # the nodes, by the slab that has each as a row; at depth 1, each node's word
+    sent_counts: Counts
+    borrowed: Counts  # the stub's number of rows, if node 0 is one
+    parents: Index  # (nodes,)
+    weights: Values  # (nodes,) the back-off, not as a log
 
 
-def _write_links(linked: LinkedModel, part: tuple[int, int]) -> None:
-    (order, shard), model = part, linked.model
-    records, logprobs, backoffs = flat_ngrams.listed(model, order, shard)
-    levels = model.levels(shard)
-    level = levels[order - 2]
-    nodes = owners_of(level.first_successor)
-    logprobs_below = model.tree.score_records(records[:-1])[0].astype(np.float64)
-    chances, below = np.exp(logprobs, dtype=np.float64), np.exp(logprobs_below)
-    spare, spare_below = spare_mass(level, chances)[nodes], spare_mass(level, below)[nodes]
-    backoff = (spare + chances) / (spare_below + below)  # once the n-gram is dropped
-    with np.errstate(invalid="ignore"):  # an n-gram that ends in <s> has nothing to back off to
-        divergences = chances * (logprobs - logprobs_below - np.log(backoff))
-    divergences += spare * np.log(spare / spare_below / backoff)
-    excesses = chances - np.exp(level.backoffs[nodes] + logprobs_below)
-    values = (chances, excesses, np.exp(backoffs), divergences, abs(chances - backoff * below))
-    prefixes = _numbers(linked, context_records(levels, order - 1))[nodes]
-    links = Links(prefixes, _numbers(linked, records[:-1]), *np.array(values, np.float32))
-    linked.scratch.write_arrays(f"links-{order}-{shard}", links._asdict())
+_KINDS = ("f4", "u4", "u4", "u4", "i8", "u4", "i8", "i8", "u4", "f4")
+_NOTHING = Links(*(np.empty(0, kind) for kind in _KINDS))  # type: ignore[arg-type]
 
 
-def _numbers(linked: LinkedModel, records: Records) -> Numbers:
-    """Return each record's number. They are prefixes or suffixes, so the model lists them all."""
-    tree, words = linked.model.tree, records[0].view(np.uint32)
-    kind = np.uint32 if linked.starts.max() < 1 << 32 else np.int64
-    if len(records) == 1:
-        return words.astype(kind)
-    nodes = tree.nodes(records[1:])
-    places = batch_scoring.find_successors(tree.address, nodes.addresses, nodes.sizes, words)
-    return (linked.starts[len(records) - 2][nodes.shards] + nodes.firsts + places).astype(kind)
+def find_prefixes(slabs: Slabs, slab: int) -> list[int]:
+    """The first phase: ask for each context's row. Return the numbers of n-grams from order 2."""
+    part = slabs.read(slab, verifies=True)
+    if asked := list(links.requests(slabs, part)):
+        slabs.send(slab, "requests", [Column(each.hashes, each.counts) for each in asked])
+        kept = [array for each in asked for array in (each.nodes, each.counts)]
+        packets.write_arrays(slabs.own(slab), "sent", kept)
+    return [len(level.successors) - part.borrowed(at) for at, level in enumerate(part.levels, 1)]
+
+
+def write_links(slabs: Slabs, slab: int) -> list[Links]:
+    """Answer the requests, and write and return the slab's links of every depth."""
+    part, linked = slabs.read(slab), slabs.order - 2
+    sent, wanted = [part.levels[0].words, _NOTHING.sent_counts], []
+    if linked:
+        sent += packets.read_arrays(slabs.own(slab), "sent", 0, *["u4", "i8"] * linked)
+        wanted = slabs.receive(slab, "requests", linked, 0, *["u8"] * linked)
+    unigrams = slabs.stored.data.read_arrays(ROOT_FILE)["logprobs"]
+    found = [_NOTHING._replace(chances=np.exp(unigrams))]
+    for depth, (parents, hashes) in enumerate(links.node_hashes(part.levels), 1):
+        level, asked = part.levels[depth - 1], (_NOTHING.asked, _NOTHING.asked_counts)
+        owners = links.owners(level.first_successor)
+        if depth <= linked:
+            keys, counts = wanted[depth - 1]
+            asked = links.matching_rows(slabs, level.successors, owners, hashes, keys), counts
+        # A node without successors passes on all that it gets, whatever weight a file gave it.
+        _clear_idle(level.backoffs, level.first_successor)
+        rows = np.exp(level.logprobs), owners, links.suffix_rows(part.levels, depth, slabs.words)
+        borrowed = np.array([part.borrowed(depth)] * (depth <= part.stubs), np.int64)
+        nodes = sent[2 * depth - 2], sent[2 * depth - 1], borrowed, parents, np.exp(level.backoffs)
+        found.append(Links(*rows, *asked, *nodes))
+    packets.write_arrays(slabs.own(slab), "links", [array for each in found for array in each])
+    return found
+
+
+def read_links(slabs: Slabs, slab: int, first: int, last: int) -> list[Links]:
+    """Return the links of the depths from `first` to `last`."""
+    width, kinds = len(_KINDS), _KINDS * (last + 1 - first)
+    arrays = packets.read_arrays(slabs.own(slab), "links", width * first, *kinds)
+    return [Links(*arrays[at : at + width]) for at in range(0, len(arrays), width)]
+
+
+def read_chances(slabs: Slabs, slab: int, depth: int) -> Values:
+    return packets.read_arrays(slabs.own(slab), "links", len(_KINDS) * depth, "f4")[0]
+
+
+def read_borrowed(slabs: Slabs, slab: int, depth: int) -> int:
+    column = len(_KINDS) * depth + Links._fields.index("borrowed")
+    return int(packets.read_arrays(slabs.own(slab), "links", column, "i8")[0].sum())
+
+
+@allocating_kernel
+def spare_masses(
+    chances: Values, owners: Index, suffixes: Index, shorter: Values, nodes: int
+) -> NDArray[np.float64]:
+    """Return, by node, what its unlisted words get from it and from its parent. Both may be 0."""
+    spare = np.ones((nodes, 2))
+    for row in range(len(chances)):
+        spare[owners[row], 0] -= chances[row]
+        spare[owners[row], 1] -= shorter[suffixes[row]]
+    return spare
+
+
+@allocating_kernel
+def gathered(values: Values, places: Index) -> Values:
+    picked = np.empty(len(places), np.float32)
+    for at in range(len(places)):
+        picked[at] = values[places[at]]
+    return picked
+
+
+@kernel
+def _clear_idle(backoffs: Values, firsts: Index) -> None:
+    for node in range(len(backoffs)):
+        backoffs[node] = backoffs[node] if firsts[node + 1] > firsts[node] else 0

@@ -41,6 +41,7 @@ class QuantizedModel(HistoryModel):
             and len(books) == order * 2 * CODES
         ):
             raise damaged(stored.data / ROOT_FILE)
+        self.pieces = list(map(range, heads.tolist(), (heads + sizes).tolist()))  # of first words
         self._levels = np.zeros((len(heads), order, lookup.LEVEL_FIELDS), np.int64)
         addresses = books.ctypes.data + 4 * CODES * np.arange(2 * order).reshape(order, 2)
         self._levels[:, :, [lookup.LOGPROB_BOOK, lookup.BACKOFF_BOOK]] = addresses

@@ -22,26 +22,15 @@ _HEADERS, _LAST_BLOCK, _LAST_BYTE = range(FIELDS)
 _MAX_WORDS = 1 << 26
 
 
-class Packer:
-    """Builds a column piecemeal. Only the values of the last, unfilled block stay unpacked."""
-
-    def __init__(self) -> None:
-        self._headers, self._blocks, self._words = list[Column](), list[Column](), 0
-        self._pending: Index = np.empty(0, np.uint32)
-
-    def append(self, more: NDArray[np.integer]) -> None:
-        values = np.concatenate([self._pending, more.astype(np.uint32)])
-        whole = len(values) - len(values) % BLOCK
-        headers, blocks = _pack(values[:whole], self._words)
-        self._headers.append(headers)
-        self._blocks.append(blocks.copy())
-        self._pending, self._words = values[whole:].copy(), self._words + len(blocks)
-
-    def finish(self) -> Column:
-        self.append(np.full(BLOCK - len(self._pending), self._pending.max(initial=0)))
-        if self._words >= _MAX_WORDS:
-            raise UserError("Too many n-grams start with one word to quantise; prune the model.")
-        return np.concatenate([*self._headers, *self._blocks, np.zeros(1, np.uint64)])
+def pack(values: Index) -> Column:
+    whole = len(values) - len(values) % BLOCK
+    last = np.full(BLOCK, values[whole:].max(initial=0), np.uint32)
+    last[: len(values) - whole] = values[whole:]
+    headers, blocks = _pack(values[:whole], 0)
+    last_header, last_block = _pack(last, len(blocks))
+    if len(blocks) + len(last_block) >= _MAX_WORDS:
+        raise UserError("Too many n-grams start with one word to quantise; prune the model.")
+    return np.concatenate([headers, last_header, blocks, last_block, np.zeros(1, np.uint64)])
 
 
 def describe(column: Column, values: int) -> tuple[int, int, int]:

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nextword.executor import Executor
 from nextword.ngram.model import HistoryModel
@@ -19,6 +18,7 @@ from nextword.ngram.tree.layout import NO_WORD, Bounds, Level, Values, WrittenSh
 from nextword.ngram.tree.levels import levels_from_records, ngram_records
 from nextword.ngram.tree.model import NgramModel
 from nextword.ngram.tree.sharding import Records, plan_bounds, read_scattered, write_scattered
+from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.storage.folder import Folder, damaged
 from nextword.storage.output import Output
 
@@ -47,24 +47,15 @@ class Spilled(NamedTuple):
     sample: Records  # of their contexts
 
 
-def inherited(model: HistoryModel) -> dict[str, Any]:
+def inherited(model: HistoryModel | UnopenedModel) -> dict[str, Any]:
     """Return the manifest entries that a model passes on to one that is derived from it."""
     info = model.stored.manifest.info
     return layout.described(model.codec) | {key: info[key] for key in _INHERITED if key in info}
 
 
-def shard_sizes(model: NgramModel) -> NDArray[np.int64]:
-    """Return the (orders from 2, shards) numbers of n-grams that the files really hold."""
-    sizes = np.zeros((model.order - 1, model.shards), np.int64)
-    for shard in range(model.shards):
-        for row, level in zip(sizes, model.levels(shard), strict=False):
-            row[shard] = len(level.successors)
-    return sizes
-
-
 def ngram_counts(model: NgramModel) -> list[int]:
     """Return the number of n-grams of each order, up to the last order that has any."""
-    counts = [len(model.unigrams), *shard_sizes(model).sum(axis=1).tolist()]
+    counts = [len(model.unigrams), *model.tree.sizes.sum(axis=1).tolist()]
     while not counts[-1]:
         counts.pop()
     return counts

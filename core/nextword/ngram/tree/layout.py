@@ -17,7 +17,7 @@ or neither. Queries do not need an n-gram's prefix and suffix to be listed, but 
 has an ARPA form lists both. All values are natural logs.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TypedDict
 
@@ -147,6 +147,12 @@ def read_shard(data: Folder, shard: int) -> list[Level]:
             Level(words[:-1], first_child, first_successor, successors, backoffs, logprobs)
         )
     return levels
+
+
+def verify_files(stored: Stored, names: Iterable[str]) -> None:
+    """Refuse a model if one of these files was altered, which would pass into a derived model."""
+    files = {name: stored.manifest.files[name] for name in names}
+    Stored(stored.root, replace(stored.manifest, files=files)).check(checksums=True)
 
 
 def spans(firsts: Index, total: int) -> bool:

@@ -59,6 +59,7 @@ class MappedTree:
         header[lookup.IS_FLOOR] = traits.backoff_is_floor
         header[lookup.STEP_BACKOFF :].view(np.float32)[0] = traits.step_backoff
         header[lookup.HEADS :] = [_least_word(bound(self.bounds, s)) for s in range(shards)]
+        self.sizes = levels[:, :-1, lookup.ROW_COUNT].T  # (orders from 2, shards) of n-grams
         self._held = (root, files, header, levels)
         self.address = _address(header)
 

@@ -12,13 +12,13 @@ from nextword.ngram.tree.sharding import Records
 
 Masses = NDArray[np.float64]
 
-_LEAST_MASS = 1e-7  # below this, 1 minus a sum of 32-bit probabilities is only rounding error
+LEAST_MASS = 1e-7  # below this, 1 minus a sum of 32-bit probabilities is only rounding error
 
 
 def spare_mass(level: Level, probabilities: Masses) -> Masses:
     """Return, for each node, the probability that is left for the words that it does not list."""
     listed = np.bincount(owners_of(level.first_successor), probabilities, len(level.words))
-    return np.maximum(1 - listed, _LEAST_MASS)
+    return np.maximum(1 - listed, LEAST_MASS)
 
 
 def normalised_levels(records: Records, score: Callable[[Records], Values]) -> list[Level]:

@@ -8,14 +8,23 @@ import pytest
 import nextword
 from arpa_oracle import Arpa, assert_scores_as, built
 from nextword.executor import ThreadExecutor
+from nextword.ngram import slabs
 from nextword.ngram.prune_settings import PruneSettings
-from nextword.ngram.pruning import entropy
-from nextword.ngram.pruning.links import LinkedModel
+from nextword.ngram.pruning.frequencies import Frequencies
+from nextword.ngram.pruning.links import find_prefixes, read_links
 from nextword.ngram.toolkit import prune
+from nextword.ngram.tree.levels import context_records
+from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.storage.folder import Folder
 from ngram_oracle import random_lines
 
 SMALL = random_lines(0, lines=150, words=15)
+
+
+@pytest.fixture(autouse=True)
+def small_slabs(monkeypatch):
+    """A model of small shards then has many slabs of two or three, which split heavy contexts."""
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 12_000)
 
 
 def pruned(source, **settings):
@@ -56,7 +65,7 @@ def test_a_target_size_is_met_exactly_and_smaller_models_nest(ranking):
 
 
 def test_steady_frequencies_are_those_of_the_models_long_run(monkeypatch):
-    monkeypatch.setattr(entropy, "_EXTRA_ROUNDS", 40)
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 4000)
     model, arpa = built("m", random_lines(0, lines=60, words=6), shard_tokens=30)
     states = [
         ("<s>",),
@@ -69,16 +78,22 @@ def test_steady_frequencies_are_those_of_the_models_long_run(monkeypatch):
             for word, chance in arpa.distribution(state).items():
                 after[("<s>",) if word == "</s>" else (state[-1], word)] += share * chance
         shares = after
-    linked = LinkedModel.build(model, 3, Folder.at("scratch"), ThreadExecutor(1))
+    words, executor = model.vocabulary, ThreadExecutor(1)
+    parts = slabs.Slabs.of(UnopenedModel(model.stored), 3, Folder.at("scratch"))
+    parts.map("find prefixes", lambda slab: find_prefixes(parts, slab), executor)
+    frequencies = Frequencies(parts, True, words.bos_id, words.eos_id, extra_rounds=20)
 
-    frequencies = entropy._chain_rule(linked)
-    entropy._steady_state(linked, frequencies)
+    frequencies.compute(executor)
 
-    words, scale = model.vocabulary, frequencies[model.vocabulary.bos_id] / shares["<s>",]
-    bigrams = [gram for gram in arpa.logprobs if len(gram) == 2]  # in the order of their numbers
-    assert scale == pytest.approx(1, abs=0.3)
-    for gram, frequency in zip(bigrams, frequencies[len(words) :], strict=True):
-        assert gram[1] == "</s>" or frequency == pytest.approx(scale * shares[gram], rel=1e-3)
+    found = {}
+    for slab in range(len(parts)):
+        (links,), contexts = read_links(parts, slab, 2, 2), context_records(parts.read(slab)[0], 2)
+        values = frequencies.of_nodes(slab, 2, links, None)
+        for (newer, older), value in zip(contexts.T, values, strict=True):
+            found[words[older], words[newer]] = value
+    assert parts.bounds[:, 1].max() >= 0  # some context is split
+    assert found.keys() == {g for g in arpa.logprobs if len(g) == 2 and g[1] != "</s>"}
+    assert found == pytest.approx({gram: shares[gram] for gram in found}, rel=1e-3)
 
 
 def test_the_steady_ranking_makes_the_better_kneser_ney_model():

@@ -8,7 +8,8 @@ from numba import njit
 
 import nextword
 from arpa_oracle import Arpa, assert_scores_as, built
-from nextword.ngram.quantized import build, packing
+from nextword.ngram import slabs
+from nextword.ngram.quantized import build, packing, restoring
 from nextword.ngram.quantized.codebook import encode, fit_codebook
 from nextword.ngram.quantized.model import QuantizedModel
 from nextword.ngram.toolkit import convert
@@ -24,7 +25,8 @@ UNSEEN = random_lines(9, lines=80, words=45)
 @pytest.mark.parametrize("piece_ngrams", [1 << 21, 300])
 def test_a_quantised_model_has_the_same_ngrams_with_nearby_values(order, piece_ngrams, monkeypatch):
     monkeypatch.setattr(build, "SHARD_NGRAMS", piece_ngrams)
-    monkeypatch.setattr(build, "_RUN_CONTEXTS", piece_ngrams // 4)
+    monkeypatch.setattr(restoring, "RUN_CONTEXTS", piece_ngrams // 4)
+    monkeypatch.setattr(slabs, "SLAB_BYTES", piece_ngrams * 30)
     exact, arpa = built("m", order=order, shard_tokens=100)
 
     convert("m.arpa", "small", quantize=True)
@@ -115,11 +117,9 @@ def unpack(descriptor, size):
 
 @pytest.mark.parametrize("size", [0, 1, 64, 2200])
 def test_packed_columns_give_back_their_values_at_every_width(size):
-    rng, packer = np.random.default_rng(0), packing.Packer()
+    rng = np.random.default_rng(0)
     values = rng.integers(1 << np.minimum(np.arange(size) // 64, 32))
-    for part in np.array_split(values, 7):
-        packer.append(part)
-    column = packer.finish()
+    column = packing.pack(values.astype(np.uint32))
     descriptor = np.array(packing.describe(column, size))
 
     assert unpack(descriptor.ctypes.data, size) == values.tolist()
