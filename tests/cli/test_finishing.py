@@ -43,6 +43,17 @@ def test_every_form_of_a_model_evaluates_alike(cli):
         assert "20 with the markers" in cli("info", folder, "--verify").out
 
 
+def test_a_runner_that_takes_whole_jobs_writes_the_same_model(cli):
+    built("m")
+    words = ["prune", "m.arpa", "--max-ngrams", 300, "--out"]
+
+    cli(*words, "here/x.arpa")
+    cli(*words, "there/x.arpa", "--", "--runner=BundleBasedDirectRunner")
+
+    here, there = ({f.name: f.read_bytes() for f in Path(to).iterdir()} for to in ("here", "there"))
+    assert here == there
+
+
 def test_an_arpa_file_takes_the_tokenizer_that_is_named(cli):
     Path("m.arpa").write_text(TINY)
 

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import nextword
 from batch_jobs import commands, content, leftovers, run_undisturbed
+from nextword.ngram import slabs
 from nextword.storage.folder import Folder
 from nextword_cli.main import main
 from relay import relayed
@@ -79,6 +81,31 @@ def test_the_corpus_does_not_pass_through_the_driver(cli, on_dask, monkeypatch):
         sizes = ["--chunk-bytes", 4_000_000, "--shard-tokens", 4_000_000, "--order", 2]
         cli("ngram", place / "a.txt", "--out", place / "model", *sizes, *on_dask)
     assert 0 < relay["bytes"] < words.nbytes / 8
+
+
+@needs_s3
+def test_a_cluster_shrinks_and_exports_a_model_that_the_driver_never_fetches(on_dask, monkeypatch):
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 2 << 20)
+    words = np.random.default_rng(0).choice(list("abcdefghijklmnopqrstuvwxyz"), (30_000, 20))
+    sentences = map(" ".join, words.tolist())
+    model = nextword.build_ngram(sentences=sentences, out="m", order=4, shard_tokens=100_000)
+    model.stored.copy_to(remote := Folder.at("s3://nextword/shrink/m"))
+
+    def outputs(source, place, **options):
+        small = nextword.prune(source, f"{place}/pruned", threshold=1e-6, **options)
+        compact = nextword.convert(source, f"{place}/compact", quantize=True, **options)
+        nextword.convert(source, f"{place}/m.arpa", **options)
+        return small, compact
+
+    with relayed("AWS_ENDPOINT_URL", monkeypatch) as relay:
+        found = outputs(remote.uri, "s3://nextword/shrink", beam_options=on_dask[1:])
+        assert 0 < relay["bytes"] < model.stored.size_bytes / 8
+    for ours, expected in zip(found, outputs(model, "."), strict=True):
+        assert ours.stored.manifest.files == expected.stored.manifest.files
+        assert ours.score("a b c") == expected.score("a b c")
+    place = Folder.at("s3://nextword/shrink")
+    assert place.read_bytes("m.arpa") == Path("m.arpa").read_bytes()
+    assert place.names() == ["compact", "m", "m.arpa", "m.arpa.tokenizer.json", "pruned"]
 
 
 def test_a_job_outlives_a_killed_worker(stack, whole, on_dask):

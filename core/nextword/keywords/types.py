@@ -126,14 +126,17 @@ class RunKeywords(NgramKeywords, TrainKeywords, total=False):
     pass
 
 
-class PruneKeywords(TypedDict, total=False):
+class PruneKeywords(BeamKeywords, total=False):
     threshold: float | None
     max_ngrams: int | None
+    max_bytes: int | None
+    quantize: bool
+    vocabulary: PathLike | None
     order: int | None
     ranking: Literal["stolcke", "steady"] | None
 
 
-class ConvertKeywords(TypedDict, total=False):
+class ConvertKeywords(BeamKeywords, total=False):
     form: Literal["offline", "streaming"]
     sos_id: int | None
     eos_id: int | None

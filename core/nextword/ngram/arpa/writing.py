@@ -46,6 +46,8 @@ def export_arpa(stored: Stored, out: PathLike, executor: Executor) -> tuple[list
     if executor.is_embedded and not is_pattern(file):
         counts, size = _write_whole(stored, file, executor.workers), file.info().size
     else:
+        if not is_pattern(file):
+            note(f"One worker will join the whole text of {out}. To keep it in parts, put * in it.")
         job = partial(write_parts, unopened, file, work := work_folder(file, "text"))
         facts = executor.run(job, work, work, PHASES).manifest.info
         counts, size = facts["ngrams"], facts["size"]

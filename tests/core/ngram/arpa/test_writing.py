@@ -11,6 +11,7 @@ import pytest
 
 import nextword
 from arpa_oracle import TINY, Arpa, assert_scores_as, built
+from nextword.ngram import slabs
 from nextword.ngram.arpa import formatting
 from nextword.ngram.arpa.formatting import LineFormatter
 from nextword.ngram.toolkit import convert
@@ -194,3 +195,19 @@ def test_numbers_keep_seven_digits_and_words_any_length():
     assert list(grams) == [f"{spelled[older]} {spelled[word]}" for word, older in records.T]
     for column, sign in ((logprobs, -1), (backoffs, 1)):
         np.testing.assert_allclose(np.float64(column), sign * log10, rtol=6e-7, atol=6e-8)
+
+
+@pytest.mark.parametrize(("order", "ending"), [(1, ""), (2, ""), (5, ""), (4, ".gz")])
+def test_numbered_parts_join_into_the_same_text(order, ending, monkeypatch):
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 15_000)
+    model, _ = built("m", random_lines(0, lines=150, words=15), order=order, shard_tokens=30)
+    Path("parts").mkdir()
+    Path(f"parts/lm-09999.arpa{ending}").write_text("of an earlier export")
+
+    written = convert(model, f"parts/lm-*.arpa{ending}")
+
+    text = b"".join(part.read_bytes() for part in sorted(Path("parts").glob(f"*.arpa{ending}")))
+    assert (gzip.decompress(text) if ending else text) == Path("m.arpa").read_bytes()
+    assert written.size_bytes == len(text)
+    assert [path.name for path in Path("parts").glob("*.json")] == ["lm-all.arpa.tokenizer.json"]
+    assert not list(Path("parts").glob(".*"))

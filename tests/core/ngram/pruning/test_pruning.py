@@ -1,6 +1,7 @@
 import re
 from collections import Counter
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,11 +13,13 @@ from nextword.ngram import slabs
 from nextword.ngram.prune_settings import PruneSettings
 from nextword.ngram.pruning.frequencies import Frequencies
 from nextword.ngram.pruning.links import find_prefixes, read_links
+from nextword.ngram.quantized.model import QuantizedModel
 from nextword.ngram.toolkit import prune
 from nextword.ngram.tree.levels import context_records
 from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.storage.folder import Folder
 from ngram_oracle import random_lines
+from ngram_support import make_dataset, make_model
 
 SMALL = random_lines(0, lines=150, words=15)
 
@@ -144,3 +147,81 @@ def test_a_threshold_of_zero_changes_no_score():
 
     lines = ["a z b a", "b b b b", "z z"]
     np.testing.assert_allclose(nextword.load("same").score(lines), model.score(lines), atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lexicon_leaves_the_models_chances_given_that_the_word_is_in_it(seed, capsys):
+    model, whole = built("m", SMALL, order=4, shard_tokens=30)
+    listed = [f"w{n}" for n in np.random.default_rng(seed).permutation(15)[: 1 + 4 * seed]]
+    Path("lexicon.txt").write_text("".join(f"{word}\tW AH N\n" for word in [*listed, "other"]))
+
+    prune(model, "cut", PruneSettings(vocabulary="lexicon.txt"))
+    result = pruned(model, vocabulary="lexicon.txt")
+
+    words = {*listed, "<s>", "</s>", "<unk>"}
+    assert "such as 'other'" in capsys.readouterr().err
+    assert result.logprobs.keys() == {gram for gram in whole.logprobs if words.issuperset(gram)}
+    for context in [(), *(gram for gram in result.logprobs if len(gram) < 4)]:
+        chances = {word: whole.chance((*context, word)) for word in words - {"<s>"}}
+        expected = {word: chance / sum(chances.values()) for word, chance in chances.items()}
+        assert result.distribution(context) == pytest.approx(expected, rel=1e-4)
+    assert_scores_as(nextword.load("cut"), result, SMALL, tolerance=1e-4)
+    assert_scores_as(nextword.convert("cut", "small", quantize=True), result, SMALL, tolerance=0.1)
+    smaller = pruned(model, vocabulary="lexicon.txt", max_ngrams=len(words) + 3)
+    assert len(smaller.logprobs) == len(words) + 3
+    smaller.assert_sums_to_one()
+
+
+def test_a_lexicon_that_shares_no_word_is_refused():
+    model, _ = built("m", ["a b"])
+    Path("words.txt").write_text("A\nB\n")
+
+    with pytest.raises(nextword.UserError, match="none of the words in words"):
+        pruned(model, vocabulary="words.txt")
+
+
+def bytes_on_disk(path):
+    return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
+
+
+@pytest.mark.parametrize(
+    ("out", "quantize", "limit"),
+    [("x", False, 100_000), ("x", True, 45_000), ("x.arpa", False, 60_000)],
+)
+def test_a_size_in_bytes_is_met_and_nearly_filled(out, quantize, limit, monkeypatch):
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 1 << 20)
+    model = make_model(make_dataset(random_lines(0, 3000, 200), "text"), order=4)
+
+    small = nextword.prune(model, f"out/{out}", max_bytes=limit, quantize=quantize)
+
+    assert 0.97 * limit < bytes_on_disk(Path("out")) <= limit
+    assert isinstance(small, QuantizedModel) == quantize
+    assert small.vocabulary == model.vocabulary
+
+
+def test_words_give_way_when_they_alone_would_fill_the_bytes(capsys):
+    model = make_model(make_dataset(random_lines(0, 1500, 3000), "text"), order=2)
+
+    small = nextword.prune(model, "small", max_bytes=30_000)
+
+    assert bytes_on_disk(Path("small")) <= 30_000
+    assert f"only the {len(small.vocabulary):,} likeliest stay" in capsys.readouterr().err
+    assert small.order == 2
+    assert "w0" in small.vocabulary
+    with pytest.raises(nextword.UserError, match="max_bytes=500 is too small"):
+        nextword.prune(model, "tiny", max_bytes=500)
+    assert not Path("tiny").exists()
+
+
+def test_no_output_depends_on_the_number_of_workers():
+    model, _ = built("m", SMALL, order=4, shard_tokens=30)
+
+    def made(workers):
+        small = nextword.prune(model, f"p{workers}", max_ngrams=500, workers=workers)
+        mixed = nextword.mix([model, small], f"m{workers}", weights=[0.5, 0.5], workers=workers)
+        compact = nextword.convert(mixed, f"q{workers}", quantize=True, workers=workers)
+        nextword.convert(mixed, arpa := f"{workers}.arpa", workers=workers)
+        read = nextword.convert(arpa, f"a{workers}", workers=workers)
+        return Path(arpa).read_bytes(), [m.stored.manifest.files for m in (small, compact, read)]
+
+    assert made(1) == made(3)
