@@ -12,8 +12,8 @@ from typing import Any, Literal, TypeVar
 
 from nextword.progress import Progress
 from nextword.settings import check_range
-from nextword.storage.folder import Folder
-from nextword.storage.manifest import Stored
+from nextword.storage.folder import FileEntry, Folder
+from nextword.storage.manifest import Stored, check_file
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -94,11 +94,25 @@ class Executor(ABC):
         names = (f"{index}.json" for index in range(len(tasks)))
         return list(map(json.loads, results.for_each(results.read_bytes, names)))
 
+    def verify(self, folders: Sequence[Stored], work: Folder) -> None:
+        """Refuse altered files on a disk. On a cluster, the workers read them."""
+        if self.is_embedded:
+            for stored in folders:
+                stored.verify()
+            return
+        on_disk = [stored for stored in folders if stored.root.is_local]
+        files = [(each.data, *file) for each in on_disk for file in each.manifest.files.items()]
+        self.map("verify", _verify_file, files, work)
+
     @abstractmethod
     def _run(
         self, label: str, call: RecordedCall, tasks: list[tuple[int, Any]]
     ) -> Generator[int, None, None]:
         """Run the tasks, yielding their numbers as they end. None runs on after an error."""
+
+
+def _verify_file(task: tuple[Folder, str, FileEntry]) -> None:
+    check_file(*task, checksum=True)
 
 
 class ThreadExecutor(Executor):

@@ -17,7 +17,7 @@ from nextword.storage.compression import compression_of
 from nextword.storage.folder import Folder
 from nextword.storage.lineage import BLOCK_BYTES, SourceFile, file_checksum
 from nextword.storage.manifest import MANIFEST, fingerprint_of
-from nextword.storage.output import check_claimable, claim, remove_if_unused
+from nextword.storage.output import claim, remove_if_unused
 from nextword.text.reading import tables
 from nextword.text.reading.decoding import (
     CUTTABLE_SPACE,
@@ -96,7 +96,8 @@ def working_in(out: Folder, kind: str) -> Iterator[Folder]:
     An `out` that is new and has gained nothing is removed again.
     """
     is_new, work = not out.exists(), Folder(f"{out}/work-{uuid.uuid4().hex[:16]}", "never")
-    check_claimable(out, kind)
+    with claim(out, kind):  # marks the folder as ours, and refuses one that is in use
+        pass
     try:
         yield work
     finally:

@@ -9,17 +9,23 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nextword.errors import UserError
-from nextword.executor import Executor
+from nextword.executor import Executor, Job
 from nextword.ngram.counting import count_tables
 from nextword.ngram.counting.count_tables import CountTables
-from nextword.ngram.counting.inputs import Input, Locations, open_inputs, origins_of
+from nextword.ngram.counting.inputs import (
+    Input,
+    Locations,
+    checked,
+    open_inputs,
+    origins_of,
+    read_inputs,
+)
 from nextword.ngram.counting.routes import plan_routes
 from nextword.ngram.counting.sources import (
     Source,
     merge_vocabularies,
     merged_tokenizer,
     renumber,
-    scaled,
 )
 from nextword.ngram.counting.tasks import (
     CountJob,
@@ -54,6 +60,19 @@ def count(
     source_weights: Sequence[float] = (),
 ) -> CountTables:
     """Count the train split of datasets, adding any count tables and count files among them."""
+    with working_in(root := Folder.at(out), count_tables.KIND) as work:
+        job = count_job(sources, root, settings or CountSettings(), work, source_weights)
+        return CountTables((executor or BeamExecutor()).run(job, root, work))
+
+
+def count_job(
+    sources: Locations,
+    out: Folder,
+    settings: CountSettings,
+    work: Folder,
+    source_weights: Sequence[float] = (),
+) -> Job[Stored]:
+    """Find the sources, and return the rest of the job."""
     reading = CorpusSettings(source_weights=tuple(source_weights))
     inputs, texts = open_inputs(sources, reading, partial(Tokenizer, "whitespace"))
     if texts:
@@ -61,12 +80,15 @@ def count(
             f"{next(iter(texts))} is not a dataset or counts; make a dataset with `nextword "
             "prepare`, or give the text to `nextword ngram`."
         )
-    settings = with_order(settings or CountSettings(), inputs)
-    if any(Folder.at(out).uri == given.name for given in inputs):
+    if any(out.uri == given.name for given in inputs):
         raise UserError(f"{out} is one of the inputs; give --out another folder.")
-    with working_in(root := Folder.at(out), count_tables.KIND) as work:
-        job = partial(count_inputs, inputs, root, settings)
-        return CountTables((executor or BeamExecutor()).run(job, root, work))
+    return partial(_check_and_count, inputs, out, with_order(settings, inputs), work)
+
+
+def _check_and_count(
+    inputs: Sequence[Input], out: Folder, settings: CountSettings, work: Folder, executor: Executor
+) -> Stored:
+    return count_inputs(checked(inputs, executor, work), out, settings, executor)
 
 
 def count_inputs(
@@ -82,7 +104,7 @@ def count_inputs(
 
 def with_order(settings: Settings, inputs: Sequence[Input]) -> Settings:
     """The settings with their order filled in, unless it waits on a file."""
-    if not settings.order and any(given.is_file for given in inputs):
+    if not settings.order and any(given.files for given in inputs):
         return settings
     held = [(given.name, given.tables.order) for given in inputs if given.tables]
     return replace(settings, order=resolve_order(settings.order, held))
@@ -104,11 +126,7 @@ def _count(
     inputs: Sequence[Input], output: Output, settings: CountSettings, executor: Executor
 ) -> Stored:
     scratch = output.scratch
-    sources = [
-        scaled(source if given.is_file else replace(source, name=given.name), given.weight)
-        for index, given in enumerate(inputs)
-        for source in given.read(scratch / f"input-{index}")
-    ]
+    sources = read_inputs(inputs, executor, scratch)
     order = resolve_order(settings.order, [(source.name, source.order) for source in sources])
     tokenizer = merged_tokenizer(sources)
     every_word, word_counts, merged_ids = merge_vocabularies(sources)

@@ -15,6 +15,7 @@ from nextword.ngram.counting.inputs import (
     COUNT_FILE_SETTINGS,
     Input,
     Locations,
+    checked,
     open_inputs,
     origins_of,
     stored_input,
@@ -130,15 +131,20 @@ def ngram_job(
     )
     if not texts:
         used: dict[str, Any] = dict.fromkeys(COUNT_FILE_SETTINGS[1:])
-        refuse_unused(replace(reading, **used) if inputs[-1].is_file else reading, inputs)
+        refuse_unused(replace(reading, **used) if inputs[-1].files else reading, inputs)
     text = find_text([*texts], out, layout.KIND, reading, work) if texts else None
-    return partial(_build, inputs, text, out, with_order(settings, inputs))
+    return partial(_build, inputs, text, out, with_order(settings, inputs), work)
 
 
 def _build(
-    inputs: list[Input], text: Text | None, out: Folder, settings: NgramSettings, executor: Executor
+    inputs: list[Input],
+    text: Text | None,
+    out: Folder,
+    settings: NgramSettings,
+    work: Folder,
+    executor: Executor,
 ) -> Stored:
-    recorded = to_dict(settings)
+    inputs, recorded = checked(inputs, executor, work), to_dict(settings)
     fingerprints: dict[str, Any] = {"sources": [given.fingerprint for given in inputs]}
     if plan := text and text.plan(executor):
         recorded, fingerprints = plan.recorded | recorded, plan.inputs | fingerprints

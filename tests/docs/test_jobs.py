@@ -14,7 +14,7 @@ import requests
 
 import nextword
 from arpa_oracle import Arpa, built
-from manual import DOCS, followed, free_port
+from manual import DOCS, blocks, followed, free_port
 from nextword.storage.dataset import Dataset
 from ngram_oracle import random_lines
 from registry_support import aliases, copy_empty_store
@@ -175,3 +175,21 @@ def test_each_lesson_of_the_class_shows_its_point(cli, tmp_path_factory):
             key for key in compared[0]["params"] if len({r["params"][key] for r in compared}) > 1
         }
         assert differing == {parameter}
+
+
+def test_a_users_pipeline_builds_a_model_and_finds_the_odd_review():
+    good = sentences(300)
+    bodies = [f"<p>{text.replace(' ', '&nbsp;', 1)}</p>" for text in good]
+    rows = [{"id": i, "verified": i >= 20, "body": body} for i, body in enumerate(bodies)]
+    rows += [
+        {"id": i, "verified": False, "body": b} for i, b in [("odd", "bags the the"), (0, None)]
+    ]
+    write("reviews/a.jsonl", list(map(json.dumps, rows)))
+
+    (script,) = blocks(JOBS / "pipeline.md", "python")
+    exec(script, {"__name__": "__main__"})
+
+    scores = {row["id"]: row["nats_per_token"] for row in rows_of(Path().glob("scores-*.jsonl"))}
+    assert len(scores) == 21 and max(scores, key=scores.get) == "odd"
+    expected = nextword.build_ngram(sentences=good[20:], out="expected", order=3, lowercase=True)
+    assert nextword.load("model").score(good).tolist() == expected.score(good).tolist()

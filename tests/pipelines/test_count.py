@@ -5,6 +5,7 @@ import pytest
 
 from nextword import UserError
 from nextword.ngram.count_export import write_counts
+from nextword.ngram.counting import routes
 from nextword.ngram.counting.count_tables import CountTables
 from nextword.ngram.settings import NgramSettings
 from nextword_pipelines.ngram import build_ngram
@@ -121,3 +122,18 @@ def test_damaged_counts_are_refused_or_give_a_model_but_never_crash():
                 make_model("counts")
         file.write_bytes(whole)
     assert refused > 10
+
+
+@pytest.mark.parametrize("most_direct_reads", [routes.MOST_DIRECT_READS, 0])
+def test_the_route_of_the_shuffle_does_not_change_the_counts(monkeypatch, most_direct_reads):
+    monkeypatch.setattr(routes, "MOST_DIRECT_READS", most_direct_reads)
+    tables = make_counts(make_dataset(BOTH, "data"), "counts", order=3, shard_tokens=12)
+
+    assert len(tables.shard_sizes) > 96  # so that some tasks count several shards
+    assert_agrees(make_model(tables), Oracle(count_ngrams(BOTH, 3), 3), TEXT)
+
+
+def test_a_hundred_billion_words_are_shuffled_in_under_a_million_reads():
+    regrouped, counting = routes.plan_routes(30_000, [100_000_000] * 1024)
+    assert sum(len(route.files) for route in [*dict(regrouped).values(), *counting]) < 1_000_000
+    assert [shard for route in counting for shard in route.shards] == [*range(1024)]

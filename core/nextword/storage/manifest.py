@@ -29,6 +29,7 @@ OUR_SUBFOLDER = re.compile(r"(data|work)-[0-9a-f]{16}")
 _FEW_FILES = 16
 _ALTERED = "has changed since it was written"
 _FINGERPRINT = re.compile(r"[0-9a-f]{16}")
+_SHARD = re.compile(r"-\d{5,}\.")
 _FILE_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")  # cannot climb out of the folder
 
 T = TypeVar("T")
@@ -105,22 +106,15 @@ class Stored:
             ]
         self.data.for_each(partial(self._check_file, checksums), names)
 
-    def verify(self) -> "Stored":
+    def verify(self, *, shards: bool = True) -> "Stored":
         """Refuse an altered local file. It reads only those that may have changed."""
         if self.root.is_local:
-            verify_changed(self.data, self.manifest.files, partial(self._check_file, True))
+            files = {n: e for n, e in self.manifest.files.items() if shards or not _SHARD.search(n)}
+            verify_changed(self.data, files, partial(self._check_file, True))
         return self
 
     def _check_file(self, checksums: bool, name: str) -> None:
-        entry, size = self.manifest.files[name], self.data.info(name).size
-        if size is None:
-            raise damaged(self.data / name, "is missing")
-        if size != entry["size"]:
-            raise damaged(
-                self.data / name, f"has {size:,} bytes where {entry['size']:,} were written"
-            )
-        if checksums and self.data.entry(name) != entry:
-            raise damaged(self.data / name, _ALTERED)
+        check_file(self.data, name, self.manifest.files[name], checksums)
 
     def copy_to(self, target: Folder) -> "Stored":
         """Copy the manifest, its files and the lineage, checking each file. Others stay behind."""
@@ -140,6 +134,15 @@ class Stored:
             return self.verify()
         key = fingerprint_of(self.content_fingerprint, self.manifest.fingerprint)
         return fetched_once(key, self.copy_to)
+
+
+def check_file(data: Folder, name: str, entry: FileEntry, checksum: bool) -> None:
+    if (size := data.info(name).size) is None:
+        raise damaged(data / name, "is missing")
+    if size != entry["size"]:
+        raise damaged(data / name, f"has {size:,} bytes where {entry['size']:,} were written")
+    if checksum and data.entry(name) != entry:
+        raise damaged(data / name, _ALTERED)
 
 
 def fetched_once(key: str, fetch: Callable[[Folder], object]) -> Stored:

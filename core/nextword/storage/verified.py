@@ -33,7 +33,7 @@ def verify_changed(
         with ThreadPoolExecutor() as pool:  # hashing releases the GIL
             list(pool.map(verify, changed))
         with suppress(OSError):  # without a cache, every start verifies
-            records.write_bytes(key, json.dumps(stamps).encode())
+            records.write_bytes(key, json.dumps(passed | stamps).encode())
 
 
 def _stamp(path: str, entry: FileEntry) -> str | None:

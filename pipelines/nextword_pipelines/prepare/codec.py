@@ -106,7 +106,7 @@ def refuse_unused(reading: PrepareSettings, inputs: "Sequence[Input]") -> None:
             elif name in (*TOKENIZER_SETTINGS, "split_sentences"):
                 is_met = getattr(given.tokenizer, name) == _options(reading)[name]
             else:
-                is_met = name == "encoding" and given.is_file
+                is_met = name == "encoding" and bool(given.files)
             if not is_met:
                 raise UserError(
                     f"--{name.replace('_', '-')} applies to text, and {given.name} is tokenised "

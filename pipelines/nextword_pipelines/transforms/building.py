@@ -8,7 +8,7 @@ import dataclasses
 import logging
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar, TypeVar, Unpack
 
@@ -27,16 +27,14 @@ from nextword.settings import PathLike, from_dict
 from nextword.storage import dataset
 from nextword.storage.folder import Folder
 from nextword.storage.manifest import Stored, fingerprint_of
-from nextword.storage.output import check_claimable
-from nextword_pipelines.corpus import working_in
-from nextword_pipelines.count import count
+from nextword.storage.output import check_claimable, remove_if_unused
+from nextword_pipelines.count import count_job
 from nextword_pipelines.ngram import check_model_folder, ngram_job
 from nextword_pipelines.prepare import PrepareSettings
-from nextword_pipelines.prepare.job import find_text
+from nextword_pipelines.prepare.job import Text, find_text
 from nextword_pipelines.runners.rounds import JobState, RunJob
 
 T = TypeVar("T")
-Element = str | Sequence[str] | Stored  # a text, a sentence's tokens, or an earlier output
 
 _FILE_CHARACTERS = 8 << 20
 _FOR_FILES = ("format", "encoding", "text_field", "weight_field", "source_weights")
@@ -47,11 +45,11 @@ def settings_of(cls: type[T], keywords: Mapping[str, Any]) -> T:
     return from_dict(cls, {name: keywords[name] for name in names & keywords.keys()})
 
 
-def _size(element: Element) -> int:
+def _size(element: Any) -> int:
     return len(element) + 1 if isinstance(element, str | list | tuple) else 1
 
 
-def _write_batch(batch: list[Element], folder: Folder) -> Iterator[Stored | tuple[str, bool]]:
+def _write_batch(batch: list[Any], folder: Folder) -> Iterator[Any]:
     """Yield the stored folders, and for each new file its address and whether it holds tokens.
 
     Each attempt writes a file of its own. Beam passes on only those of attempts that succeeded.
@@ -62,7 +60,7 @@ def _write_batch(batch: list[Element], folder: Folder) -> Iterator[Stored | tupl
             yield element
         elif isinstance(element, str):
             by_kind[False].append(element)
-        elif isinstance(element, list) and all(isinstance(token, str) for token in element):
+        elif isinstance(element, list | tuple) and all(isinstance(token, str) for token in element):
             by_kind[True].append(" ".join(element))
         else:
             raise UserError(f"{element!r:.60} is not a text or a list of tokens; map it to one.")
@@ -76,7 +74,10 @@ def _write_batch(batch: list[Element], folder: Folder) -> Iterator[Stored | tupl
 
 
 class _Build(beam.PTransform, ABC):
-    """The result is a PCollection of one `Stored`, which stands for the folder that was written."""
+    """Each element is a text, a sentence's tokens, or the result of an earlier transform.
+
+    The result is a PCollection of one `Stored`, which stands for the folder that was written.
+    """
 
     kind: ClassVar[str]
 
@@ -123,8 +124,7 @@ class _Build(beam.PTransform, ABC):
                 raise UserError(f"The PCollection that reaches {self.label} is empty.")
             if len({*files.values()}) > 1:
                 raise UserError(f"{self.label} got both texts and lists of tokens; give one kind.")
-            with working_in(self._out, self.kind) as work:
-                return JobState(self._job([*files], stored, reading, work))
+            return JobState(self._job([*files], stored, reading, self._beside / uuid.uuid4().hex))
         except UserError as error:
             return JobState(None, error=error)
 
@@ -133,6 +133,7 @@ class _Build(beam.PTransform, ABC):
         for message in state.notes:
             logging.getLogger(__name__).warning(message)
         if state.error:
+            remove_if_unused(self._out, self.kind)
             raise state.error
         facts = state.result.manifest.info
         train = facts["splits"]["train"] if "splits" in facts else facts
@@ -173,26 +174,21 @@ class CountNgrams(_Build):
     def _job(
         self, files: list[str], stored: list[Stored], reading: PrepareSettings, work: Folder
     ) -> Job[Stored]:
-        writes = []
-        if files:
-            reading, place = dataclasses.replace(reading, hold_out="none"), self._beside / "dataset"
-            writes = [
-                find_text(
-                    files, place, dataset.KIND, reading, self._beside / uuid.uuid4().hex
-                ).write
-            ]
-        return partial(_count_all, writes, stored, self._out, self._settings)
+        reading, place = dataclasses.replace(reading, hold_out="none"), self._beside / "dataset"
+        text = find_text(files, place, dataset.KIND, reading, work) if files else None
+        return partial(_count_all, text, stored, self._out, self._settings, work)
 
 
 def _count_all(
-    writes: list[Job[Stored]],
+    text: Text | None,
     stored: list[Stored],
     out: Folder,
     settings: CountSettings,
+    work: Folder,
     executor: Executor,
 ) -> Stored:
-    sources = [*stored, *(write(executor) for write in writes)]
-    return count(sources, out, settings, executor=executor).stored
+    sources = [*stored, text.write(executor)] if text else stored
+    return count_job(sources, out, settings, work)(executor)
 
 
 class BuildNgram(_Build):

@@ -102,7 +102,7 @@ class _Scoring(beam.DoFn):
         self._shared = Shared()  # one model for all the threads of a process
         self._model: LanguageModel | None = None
 
-    def process(self, batch: list[Any], address: PathLike) -> Iterator[tuple[Any, LineScore]]:
+    def process(self, batch: list[Any], address: Any) -> Iterator[tuple[Any, LineScore]]:
         if self._model is None:
             self._model = self._shared.acquire(lambda: load(address))
         texts = list(map(self._text, batch)) if self._text else batch

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numba import int64, uint64
@@ -26,7 +27,7 @@ from nextword.ngram.counting.sources import MOST_TOKENS, Source
 from nextword.ngram.counting.tasks import RecordSet, Weighted
 from nextword.ngram.settings import MAX_ORDER
 from nextword.ngram.tree.layout import NO_WORD
-from nextword.progress import Progress, note
+from nextword.progress import note
 from nextword.storage.folder import Folder
 from nextword.text.codec import Codec
 from nextword.text.compatibility import respelled
@@ -50,7 +51,7 @@ Lengths = NDArray[np.uint8]
 
 
 def _read_part(
-    folder: Folder, name: str, order: int, listed_orders: tuple[int, ...] | None, pick: Pick
+    folder: Folder, name: str, order: int, listed_orders: list[int] | None, pick: Pick
 ) -> Weighted:
     """Read parsed lines as records. `listed_orders` is None for the counts of whole sentences."""
     rows = folder.read_arrays(name)
@@ -73,7 +74,7 @@ def _read_part(
 
 
 def _incomplete_spans(
-    starts: Offsets, ends: Offsets, totals: Counts, listed: tuple[int, ...], wanted: int
+    starts: Offsets, ends: Offsets, totals: Counts, listed: list[int], wanted: int
 ) -> Iterator[tuple[Offsets, Offsets, Counts]]:
     """Yield spans of words and their weights. Prefixes come with weight 0, as ARPA needs them."""
     highest = min(order for order in (*listed, MAX_ORDER) if order >= wanted)
@@ -92,7 +93,7 @@ def _incomplete_spans(
 class _Listing:
     """What one or more files hold, once their lines are parsed into a scratch folder."""
 
-    files: list[CountFile]
+    files: list[int]  # their numbers
     parts: dict[str, int]  # the lines of each scratch file
     tokens: NDArray[np.float64]  # the total count at each order
     balance: NDArray[np.uint64]  # see `_add_balance`
@@ -102,12 +103,14 @@ class _Listing:
         return tuple(np.flatnonzero(self.tokens).tolist())
 
 
-def file_sources(files: Sequence[CountFile], scratch: Folder) -> list[Source]:
-    """Return a source for each file, but just one for all the files that hold one order each."""
-    table = WordTable()
+def parse_files(task: tuple[Sequence[CountFile], Folder]) -> list[dict[str, Any]]:
+    """Parse files into a scratch folder, and describe a source for each.
+
+    All the files that hold one order each make one source.
+    """
+    (files, scratch), table = task, WordTable()
     table.add_words(*Spellings.of([files[0].unknown_word, BOS, EOS]))
-    with Progress("read counts", None, "n-grams") as progress:
-        listings = [_parsed(file, table, scratch, at, progress) for at, file in enumerate(files)]
+    listings = [_parsed(file, table, scratch, number) for number, file in enumerate(files)]
     if by_order := [each for each in listings if len(each.orders) == 1]:
         together = _Listing(
             [each.files[0] for each in by_order],
@@ -116,19 +119,41 @@ def file_sources(files: Sequence[CountFile], scratch: Folder) -> list[Source]:
             np.sum([each.balance for each in by_order], axis=0),
         )
         listings = [*(each for each in listings if len(each.orders) > 1), together]
-    return [_source(each, Spellings(*table.arrays()[2:]), scratch) for each in listings]
+    spellings, described = Spellings(*table.arrays()[2:]), []
+    for listing in listings:
+        its_files = [files[number] for number in listing.files]
+        if listing.tokens.max() >= MOST_TOKENS:
+            name = listed([file.uri for file in its_files])
+            raise UserError(f"{name} holds counts that add up to over 1e18; check the file.")
+        words = dict(zip(("offsets", "text"), spellings, strict=True))
+        words["counts"] = _word_counts(listing, spellings.size, scratch)
+        scratch.write_arrays(f"words-{listing.files[0]}", words)
+        highest = max(listing.orders[-1], its_files[0].order or 0)
+        is_complete = not listing.balance[:, 1:highest].any()
+        described.append(
+            {"numbers": listing.files, "parts": listing.parts, "order": highest}
+            | {"listed_orders": None if is_complete else listing.orders}
+        )
+    return described
 
 
-def _parsed(
-    file: CountFile, table: WordTable, scratch: Folder, number: int, progress: Progress
-) -> _Listing:
-    found = _Listing([file], {}, np.zeros(MAX_ORDER + 1), np.zeros((2, MAX_ORDER + 1), np.uint64))
+def _word_counts(listing: _Listing, words: int, scratch: Folder) -> Counts:
+    """Return each word's count, as the lowest order gives it."""
+    counts = np.zeros(words, np.int64)
+    for rows in map(scratch.read_arrays, listing.parts):
+        if (is_lowest := rows["lengths"] == listing.orders[0]).any():
+            last = rows["ids"][np.cumsum(rows["lengths"], dtype=np.int64)[is_lowest] - 1]
+            np.add.at(counts, last, rows["counts"][is_lowest] * (last != _BOS_ID))
+    return counts
+
+
+def _parsed(file: CountFile, table: WordTable, scratch: Folder, number: int) -> _Listing:
+    found = _Listing([number], {}, np.zeros(MAX_ORDER + 1), np.zeros((2, MAX_ORDER + 1), np.uint64))
     for ids, lengths, totals in _rows(file, table):
         _add_balance(ids, lengths, totals, found.balance)
         name = f"{number}-{len(found.parts)}"
         scratch.write_arrays(name, {"ids": ids, "lengths": lengths, "counts": totals})
         found.parts[name] = len(totals)
-        progress.advance(len(totals))
         last = ids[np.cumsum(lengths, dtype=np.int64) - 1]
         found.tokens += np.bincount(lengths, totals * (last != _BOS_ID), len(found.tokens))
     if not found.orders:
@@ -136,28 +161,28 @@ def _parsed(
     return found
 
 
-def _source(listing: _Listing, spellings: Spellings, scratch: Folder) -> Source:
-    file, name = listing.files[0], listed([file.uri for file in listing.files])
-    if listing.tokens.max() >= MOST_TOKENS:
-        raise UserError(f"{name} holds counts that add up to over 1e18; check the file.")
-    word_counts = np.zeros(spellings.size, np.int64)  # as the lowest order gives them
-    for rows in map(scratch.read_arrays, listing.parts):
-        if (is_lowest := rows["lengths"] == listing.orders[0]).any():
-            last = rows["ids"][np.cumsum(rows["lengths"], dtype=np.int64)[is_lowest] - 1]
-            np.add.at(word_counts, last, rows["counts"][is_lowest] * (last != _BOS_ID))
+def parsed_source(
+    files: Sequence[CountFile],
+    scratch: Folder,
+    numbers: list[int],
+    parts: dict[str, int],
+    order: int,
+    listed_orders: list[int] | None,
+) -> Source:
+    """Return the source that `parse_files` has described by the last four arguments."""
+    file, name = files[numbers[0]], listed([files[number].uri for number in numbers])
+    words = scratch.read_arrays(f"words-{numbers[0]}")
+    spellings, word_counts = Spellings(words["offsets"], words["text"]), words["counts"].copy()
     if not (file.order or file.is_parquet):
         note(
             f"{name} was read as n-gram counts; for counted sentences give --weight-field, and "
             "for a corpus --format text."
         )
-    highest = max(listing.orders[-1], file.order or 0)
-    is_complete = not listing.balance[:, 1:highest].any()
-    if not is_complete:
+    if listed_orders is not None:
         note(
             f"{name} does not hold every n-gram of whole sentences: it was cut off by count, "
             "cut short or made without markers. Its counts are taken as they stand."
         )
-    listed_orders = None if is_complete else listing.orders
     if file.tokenizer.rules > 1 and not file.order:  # our own files are normalised already
         vocabulary, word_counts, ids = respelled(file.tokenizer, spellings, word_counts)
     else:
@@ -167,13 +192,13 @@ def _source(listing: _Listing, spellings: Spellings, scratch: Folder) -> Source:
         name,
         Codec(file.tokenizer, vocabulary),
         word_counts,
-        lambda order, _: [
-            RecordSet(size, partial(_read_part, scratch, part, order, listed_orders))
-            for part, size in listing.parts.items()
+        lambda wanted, _: [
+            RecordSet(size, partial(_read_part, scratch, part, wanted, listed_orders))
+            for part, size in parts.items()
         ],
-        order=highest,
+        order=order,
         limit=file.vocabulary_limit,
-        is_complete=is_complete,
+        is_complete=listed_orders is None,
         part_ids=ids,
     )
 

@@ -2,20 +2,21 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from nextword.errors import UserError
+from nextword.executor import Executor
 from nextword.ngram.counting import count_tables
 from nextword.ngram.counting.count_files import CountFile, is_count_file, open_count_file
-from nextword.ngram.counting.count_import import file_sources
+from nextword.ngram.counting.count_import import parse_files, parsed_source
 from nextword.ngram.counting.count_tables import CountTables
-from nextword.ngram.counting.sources import Source, stream_source, table_source
+from nextword.ngram.counting.sources import Source, scaled, stream_source, table_source
 from nextword.progress import note
 from nextword.settings import to_dict
 from nextword.storage import dataset
 from nextword.storage.dataset import Dataset
-from nextword.storage.folder import Folder, PathLike
+from nextword.storage.folder import FileEntry, Folder, PathLike
 from nextword.storage.lineage import Origins, SourceFile, whole_file
 from nextword.storage.manifest import Stored, fingerprint_of, held_kind, open_stored
 from nextword.text.reading.files import NOTES, as_list, find_files, listed
@@ -28,23 +29,69 @@ COUNT_FILE_SETTINGS = ("encoding", "format", "text_field", "weight_field", "remo
 
 @dataclass(frozen=True)
 class Input:
+    """A dataset, count tables, or count files that are parsed together."""
+
     name: str
-    fingerprint: str
     tokenizer: Tokenizer
-    read: Callable[[Folder], list[Source]]  # given a scratch folder
+    stored: Stored | None = None
     tables: CountTables | None = None
-    is_file: bool = False  # whose order is known only once it is read
+    files: Sequence[CountFile] = ()  # whose order is known only once they are read
+    entries: Sequence[FileEntry] = ()  # of those files, once they are `checked`
     weight: int = 1
-    origins: Origins = field(default_factory=Origins)
+
+    @property
+    def fingerprint(self) -> str:
+        described = [
+            [
+                entry,
+                to_dict(f.reading),
+                f.tokenizer.fingerprint,
+                f.unknown_word,
+                f.order,
+                f.vocabulary_limit,
+            ]
+            for f, entry in zip(self.files, self.entries, strict=True)
+        ]
+        own = self.stored.content_fingerprint if self.stored else fingerprint_of(described)
+        return own if self.weight == 1 else fingerprint_of(own, self.weight)
 
 
-def origins_of(inputs: Sequence[Input], files: Sequence[SourceFile] = ()) -> Origins:
-    """Join the inputs' origins, and add the text `files` that are read beside them."""
-    folders: dict[str, list[Stored]] = {}
+def checked(inputs: Sequence[Input], executor: Executor, work: Folder) -> list[Input]:
+    """Have the workers verify the stored inputs and take the count files' checksums."""
+    executor.verify([given.stored for given in inputs if given.stored], work)
+    places = [Folder.at(file.uri) for given in inputs for file in given.files]
+    entries = iter(executor.map("checksum", partial(Folder.entry, name=""), places, work))
+    return [replace(given, entries=[next(entries) for _ in given.files]) for given in inputs]
+
+
+def read_inputs(inputs: Sequence[Input], executor: Executor, scratch: Folder) -> list[Source]:
+    tasks = [(each.files, scratch / f"input-{at}") for at, each in enumerate(inputs) if each.files]
+    parsed = zip(tasks, executor.map("read counts", parse_files, tasks, scratch), strict=True)
+    sources = []
     for given in inputs:
-        for role, stored in given.origins.folders.items():
-            folders.setdefault(role, []).extend(stored)
-    return Origins(folders, [*(file for given in inputs for file in given.origins.files), *files])
+        if given.stored:
+            own = (
+                table_source(given.tables) if given.tables else stream_source(Dataset(given.stored))
+            )
+            found = [replace(own, name=given.name)]
+        else:
+            task, described = next(parsed)
+            found = [parsed_source(*task, **each) for each in described]
+        sources += [scaled(source, given.weight) for source in found]
+    return sources
+
+
+def origins_of(inputs: Sequence[Input], texts: Sequence[SourceFile] = ()) -> Origins:
+    """Return the origins of checked inputs, and of the `texts` that are read beside them."""
+    folders: dict[str, list[Stored]] = {}
+    for stored in filter(None, (given.stored for given in inputs)):
+        folders.setdefault(stored.manifest.kind, []).append(stored)
+    files = [
+        whole_file(Folder.at(file.uri), entry, "counts")
+        for given in inputs
+        for file, entry in zip(given.files, given.entries, strict=True)
+    ]
+    return Origins(folders, [*files, *texts])
 
 
 def open_inputs(
@@ -60,8 +107,8 @@ def open_inputs(
     weights = weights_of(len(as_list(locations)), reading.source_weights)
     for location, weight in zip(as_list(locations), weights, strict=True):
         if _is_stored(Folder.at(location)):
-            stored = open_stored(location, dataset.KIND, count_tables.KIND).verify()
-            inputs.append(_weighted(stored_input(stored), weight))
+            stored = open_stored(location, dataset.KIND, count_tables.KIND).verify(shards=False)
+            inputs.append(stored_input(stored, weight))
             continue
         counts, others = _count_files(location, reading)
         for other in others:
@@ -69,33 +116,23 @@ def open_inputs(
         how = CorpusSettings(**{key: getattr(reading, key) for key in COUNT_FILE_SETTINGS})
         for file in (open_count_file(uri, how, tokenizer()) for uri in counts):
             if file.order:
-                inputs.append(_weighted(_file_input([file]), weight))
+                inputs.append(_file_input([file], weight))
             else:  # it may hold just one order of several
                 unnoted.setdefault(weight, []).append(file)
-    inputs += [_weighted(_file_input(files), weight) for weight, files in unnoted.items()]
+    inputs += [_file_input(files, weight) for weight, files in unnoted.items()]
     if not inputs and not texts:
         raise UserError("There is nothing to count; give a corpus, a dataset or counts.")
     return inputs, texts
 
 
-def _weighted(given: Input, weight: int) -> Input:
-    if weight == 1:
-        return given
-    return replace(given, fingerprint=fingerprint_of(given.fingerprint, weight), weight=weight)
+def stored_input(stored: Stored, weight: int = 1) -> Input:
+    tables = None if stored.manifest.kind == dataset.KIND else CountTables(stored)
+    codec = (tables or Dataset(stored)).codec
+    return Input(stored.root.uri, codec.tokenizer, stored, tables, weight=weight)
 
 
-def stored_input(stored: Stored) -> Input:
-    name, fingerprint = stored.root.uri, stored.content_fingerprint
-    given = partial(Input, name, fingerprint, origins=Origins({stored.manifest.kind: [stored]}))
-    if stored.manifest.kind == dataset.KIND:
-        return given(Dataset(stored).codec.tokenizer, partial(_stored_sources, stored))
-    tables = CountTables(stored)
-    return given(tables.codec.tokenizer, partial(_stored_sources, stored), tables)
-
-
-def _stored_sources(stored: Stored, _: Folder) -> list[Source]:
-    is_text = stored.manifest.kind == dataset.KIND
-    return [stream_source(Dataset(stored)) if is_text else table_source(CountTables(stored))]
+def _file_input(files: list[CountFile], weight: int) -> Input:
+    return Input(files[0].uri, files[0].tokenizer, files=files, weight=weight)
 
 
 def _is_stored(place: Folder) -> bool:
@@ -120,23 +157,3 @@ def _count_files(location: PathLike, reading: CorpusSettings) -> tuple[list[str]
         note(f"Left out as notes on the counts: {listed(notes)}.")
     counts = {uri: None for uri in uris if reading.format or is_count_file(uri, reading)}
     return list(counts), [uri for uri in uris if uri not in counts]
-
-
-def _file_input(files: list[CountFile]) -> Input:
-    entries = {file.uri: Folder.at(file.uri).entry("") for file in files}
-    described = [
-        [
-            entries[file.uri],
-            to_dict(file.reading),
-            file.tokenizer.fingerprint,
-            file.unknown_word,
-            file.order,
-            file.vocabulary_limit,
-        ]
-        for file in files
-    ]
-    origins = Origins(files=[whole_file(Folder.at(u), e, "counts") for u, e in entries.items()])
-    first, read = files[0], partial(file_sources, files)
-    return Input(
-        first.uri, fingerprint_of(described), first.tokenizer, read, is_file=True, origins=origins
-    )
