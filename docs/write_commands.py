@@ -48,7 +48,7 @@ def arguments(parser: argparse.ArgumentParser) -> dict[Argument, argparse.Action
     for index, group in enumerate(parser._action_groups):
         title = "" if index < 2 else str(group.title)  # argparse's own two come first
         for action in group._group_actions:
-            if action.dest != "help":
+            if action.dest != "help" and action.help != argparse.SUPPRESS:
                 found[Argument(title, spelling(action), str(action.help) % {})] = action
     return found
 

@@ -266,7 +266,7 @@ class Inputs:
         model.predict({"text": self._warming(kind)})
         for task in ("suggest", "generate"):
             model.predict({"text": ["a"]}, {"task": task, "max_tokens": 2})
-        return lambda texts, **params: model.predict({"text": texts}, params)
+        return lambda texts, column="text", **params: model.predict({column: texts}, params)
 
     @cached_property
     def _rivals(self):

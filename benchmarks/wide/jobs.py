@@ -234,6 +234,12 @@ def registry_cases():
         lambda x: register(x["stored_ngram"], x["name"]),
     )
     yield Case(
+        "ngram --name",
+        "ngram {counts} --out {out}/x --name {name}",
+        lambda x: nextword.build_ngram(x["counts"], x["out"] / "x", name=x["name"]),
+        is_variant=True,
+    )
+    yield Case(
         "promote",
         "promote {champion_1} 2 --text {test_1} --force",
         lambda x: promote(x["champion_1"], 2, text=x["test_1"], force=True),

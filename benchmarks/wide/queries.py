@@ -84,6 +84,9 @@ def common_cases(kind):
         *(kind, "suggest as typed", f"asked_{asked}"),
         python=lambda model, pairs: [complete(model, " ".join(pair), K) for pair in pairs],
         http=lambda post, pairs: [post("suggest", typed=" ".join(pair), k=K) for pair in pairs],
+        mlflow=lambda predict, pairs: predict(
+            [*map(" ".join, pairs)], "typed", task="suggest", k=K
+        ),
     )
     yield query(
         *(kind, "generate", "lines_400", "generate MODEL -n {size_400} --seed 0 --max-tokens 20"),

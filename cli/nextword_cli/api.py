@@ -40,10 +40,11 @@ from nextword_cli import conversion, mixing, stages, tracked
 from nextword_cli.comparison import Result
 from nextword_cli.executors import threads_or_cluster
 from nextword_cli.flags import read_settings
+from nextword_cli.job_file import with_job_file
+from nextword_cli.named_ngram import built_ngram
 from nextword_cli.options import VOCABULARY_LIMITS, read_ngram
 from nextword_pipelines import count as counting
 from nextword_pipelines import filter as filtering
-from nextword_pipelines import ngram as building
 from nextword_pipelines import prepare as preparing
 from nextword_pipelines.filter import FilterSettings
 from nextword_pipelines.prepare import PrepareSettings
@@ -94,19 +95,21 @@ def build_ngram(
     out: PathLike = "",
     *,
     sentences: Iterable[str] | None = None,
+    name: str | None = None,
+    promote: bool = False,
     **settings: Unpack[types.NgramKeywords],
 ) -> NgramModel:
     """Estimate a model from text files, datasets and counts, or else from `sentences`.
 
-    `out` is a folder, or an ARPA file such as `lm.arpa.gz`.
+    `out` is a folder, or an ARPA file such as `lm.arpa.gz`. `name` registers the model, and
+    `promote` makes it the champion if it is better.
     """
     with _job(sources, sentences, out, settings) as (sources, given, executor):
         chosen = read_ngram(given), read_settings(given, PrepareSettings)
-        if not is_arpa(out):
-            return building.build_ngram(sources, out, *chosen, executor=executor)
-        with building.exported(sources, out, *chosen, executor) as model:
-            is_here = executor.is_embedded
-            return NgramModel(temporary(model.stored.copy_to)) if is_here else _written(out)
+        with built_ngram(sources, out, chosen, executor, name, promote) as stored:
+            if not is_arpa(out):
+                return NgramModel.of_job(stored)
+            return NgramModel(temporary(stored.copy_to)) if executor.is_embedded else _written(out)
 
 
 @accepts(TrainSettings, without_defaults=[Recipe])
@@ -141,22 +144,27 @@ def run(
     *,
     sentences: Iterable[str] | None = None,
     name: str | None = None,
-    promote: bool = False,
+    promote: bool | None = None,
     **settings: Unpack[types.RunKeywords],
 ) -> list[Result]:
     """Go from text to an n-gram model, an LSTM and their mixture, and compare the three.
 
-    Each result stands for its model wherever one is wanted, as in `nextword.load(results[-1])`.
+    `corpus` may be a `job.toml`, which the other arguments then override. Each result stands for
+    its model wherever one is wanted, as in `nextword.load(results[-1])`.
     """
-    with _job(corpus, sentences, out, settings) as (corpus, given, executor):
+    own = {"out": out or None, "name": name, "promote": promote}
+    job = {key: value for key, value in own.items() if value is not None}
+    job = with_job_file({**settings, **job, "corpus": as_list(corpus)})
+    out = job.get("out", "")
+    with _job(job["corpus"] or (), sentences, out, job) as (corpus, given, executor):
         return stages.run(
             corpus,
             out,
             preparing=read_settings(given, PrepareSettings),
             ngram=read_ngram(given, skip=VOCABULARY_LIMITS),
-            training=_training(settings),
-            name=name,
-            promote=promote,
+            training=_training(job),
+            name=job.get("name"),
+            promote=job.get("promote", False),
             executor=executor,
         )
 

@@ -12,14 +12,17 @@ from nextword.loading import load
 from nextword.ngram.binary.probing_model import ProbingModel
 from nextword.registry import names
 from nextword.registry.store import connect
+from nextword.registry.tags import tag_key
 from nextword.reports import key_values, labelled
 from nextword.storage.dataset import Dataset
 from nextword.storage.folder import Folder, PathLike
+from nextword.storage.lineage import read_lineage, source_files
 from nextword.storage.manifest import MARKER, Stored, open_stored
+from nextword.text.reading.files import listed
 from nextword_cli.printing import file_size
 from nextword_serving.pinned_text import TEXT_TAG
 from nextword_serving.promotion import decisions
-from nextword_serving.registration import KIND_TAG, list_versions
+from nextword_serving.registration import KIND_TAG
 
 
 class Description(NamedTuple):
@@ -71,6 +74,8 @@ def _describe_file(file: Folder, verify: bool) -> Description:
 def _describe_stored(location: str, stored: Stored, verify: bool) -> Description:
     stored.check(checksums=verify)
     manifest, size = stored.manifest, stored.size_bytes
+    steps = read_lineage(stored)
+    sources = source_files(steps)
     facts = {
         "path": location,
         "kind": manifest.kind,
@@ -82,6 +87,8 @@ def _describe_stored(location: str, stored: Stored, verify: bool) -> Description
         "settings": manifest.settings,
         "inputs": manifest.inputs,
         "info": manifest.info,
+        "sources": sources,
+        "lineage": steps,
     }
     rows = {
         "Files": f"{len(manifest.files):,}, of {file_size(size)} in all; "
@@ -89,6 +96,10 @@ def _describe_stored(location: str, stored: Stored, verify: bool) -> Description
         "Fingerprint": stored.content_fingerprint,
         "Settings": key_values(manifest.settings),
     }
+    if links := steps[0]["made_from"]:
+        rows["Made from"] = listed([f"{link['role']} {link['fingerprint']}" for link in links])
+    if sources:
+        rows["Sources"] = listed([f"{file['uri']} ({file['checksum']})" for file in sources])
     return Description(facts, f"{report(location, stored)}\n\n{labelled(rows)}")
 
 
@@ -98,17 +109,17 @@ def _describe_name(name: str, verify: bool) -> Description:
     names.require_store(name)
     with connect() as client:
         registered = names.get_registered(client, name)
-        listed = list_versions(client, name)
+        found = names.list_versions(client, name)
     aliases, past = names.alias_numbers(registered), decisions(registered)
     versions = [
         {
             "version": int(version.version),
-            "kind": version.tags.get(KIND_TAG, "other"),
+            "kind": version.tags.get(tag_key(KIND_TAG), "other"),
             "time": datetime.fromtimestamp(version.creation_timestamp // 1000, UTC).isoformat(),
             "aliases": [alias for alias in aliases if aliases[alias] == int(version.version)],
             "run_id": version.run_id,
         }
-        for version in listed
+        for version in found
     ]
     if verify:
         for version in versions:
@@ -117,7 +128,7 @@ def _describe_name(name: str, verify: bool) -> Description:
     facts = {
         "name": name,
         "aliases": aliases,
-        "pinned_text": registered.tags.get(TEXT_TAG),
+        "pinned_text": registered.tags.get(tag_key(TEXT_TAG)),
         "verified": verify,
         "versions": versions,
         "decisions": [asdict(decision) for decision in past],

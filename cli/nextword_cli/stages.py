@@ -1,5 +1,6 @@
-"""`run`: every stage in turn, from a corpus to two registered models and their comparison."""
+"""`run`: every stage in turn, from a corpus to three registered models and their comparison."""
 
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +16,9 @@ from nextword.reports import dataset_report
 from nextword.storage.dataset import Dataset
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.output import claim
+from nextword.text.reading.files import as_list
 from nextword_cli.comparison import Comparison, Result
+from nextword_cli.job_file import JOB_FILE, job_text
 from nextword_cli.tracked import (
     check_registry_options,
     publish,
@@ -25,16 +28,17 @@ from nextword_cli.tracked import (
 from nextword_pipelines.count import count
 from nextword_pipelines.ngram import build_ngram
 from nextword_pipelines.prepare import PrepareSettings, prepare
+from nextword_serving.pinned_text import NoFairTextError
 from nextword_serving.registration import record
 from nextword_training.recipes.named import requested_values
 from nextword_training.settings import TrainSettings
 from nextword_training.vocabulary import vocabulary_limits
 
 KIND = "run"
-REGISTERED = ("ngram", "lstm")
+REGISTERED = ("ngram", "lstm", "mixture")
 
-_CLOSING_SECONDS = 3.0  # loading, sampling and MLflow, besides the scoring and the copying
-_COPY_RATE = 1e8  # bytes a second; the n-gram model goes into the mixture and into the registry
+_CLOSING_SECONDS = 3.5  # loading, sampling and MLflow, besides the scoring and the copying
+_COPY_RATE = 7e7  # bytes a second; the n-gram model goes into the mixture, and both are registered
 
 
 def run(
@@ -53,15 +57,18 @@ def run(
 
     Both models get the vocabulary that `training` asks for. Its `max_minutes` covers every stage,
     counted from `started`, a `time.time()`. With `name`, the models are registered as
-    `NAME-ngram` and `NAME-lstm`.
+    `NAME-ngram`, `NAME-lstm` and `NAME-mixture`. The request itself is written to `job.toml`.
     """
     started, training, root = started or time.time(), training or TrainSettings(), Folder.at(out)
     ngram = ngram or NgramSettings()
     check_registry_options(name, promote)
-    preparing = _for_both_models(preparing or PrepareSettings(), training)
+    requested = preparing or PrepareSettings()
+    preparing = _for_both_models(requested, training)
     _check_settings(ngram, training)
+    job = {"corpus": [*map(os.fspath, as_list(corpus))], "out": root.uri, "name": name}
     with _claimed(root):
         dataset = prepare(corpus, root / "dataset", preparing, executor=executor)
+        root.write_bytes(JOB_FILE, job_text(job | {"promote": promote}, requested, ngram, training))
         note(dataset_report(dataset.stored.root.uri, dataset.stored) + "\n")
         if name is not None:
             names = [f"{name}-{model}" for model in REGISTERED]
@@ -139,10 +146,16 @@ def _train_and_compare(
 
 
 def _published(result: Result, name: str | None, promote: bool) -> Result:
-    if result.model not in REGISTERED:
-        return result
     if name is not None:
-        version = publish(result.path, f"{name}-{result.model}", promote=promote)
+        name = f"{name}-{result.model}"
+        try:
+            version = publish(result.path, name, promote=promote)
+        except NoFairTextError as error:
+            # A mixture's name cannot vouch for an --init model that only the LSTM's name holds.
+            if result.model != "mixture":
+                raise
+            note(f"The mixture is not promoted. {error}")
+            version = publish(result.path, name)
         result = replace(result, registered=version.uri)
     figures = {"perplexity": result.perplexity, "bits_per_byte": result.bits_per_byte}
     try:

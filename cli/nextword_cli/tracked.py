@@ -3,6 +3,7 @@
 torch is imported only once the options have been checked.
 """
 
+import os
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -59,7 +60,7 @@ def train_and_register(
     with join_ranks() as ranks:
         lines: list[str] = []
         if name is not None:  # rank 0 alone asks MLflow
-            lines = ranks.from_first(lambda: _pinned([name]))
+            lines = ranks.from_first(lambda: lines_pinned_to([name]))
             dataset = ranks.from_first(lambda: _begun_copy(dataset, out, settings)) or dataset
         options: dict[str, Any] = {"left_out": lines, "callbacks": callbacks, "logger": logger}
         with tracking(out) if is_first_rank() else nullcontext():
@@ -67,14 +68,6 @@ def train_and_register(
     if name is not None and is_first_rank():
         publish(out, name, promote=promote)
     return stored
-
-
-def _pinned(names: Sequence[str]) -> list[str]:
-    try:
-        return [line for name in names for line in pinned_lines(name)]
-    except MlflowUnavailableError as error:
-        note(f"Training without looking for pinned text to leave out. {error}")
-        return []
 
 
 def _begun_copy(
@@ -126,7 +119,7 @@ def without_pinned_text(
         return dataset, []
     if begun := _begun_copy(dataset, model, settings):
         return Dataset.open(begun), []
-    lines = _pinned(names)
+    lines = lines_pinned_to(names)
     kept = leave_out(dataset, lines, copy)
     if dropped := dataset.sentences("train") - kept.sentences("train"):
         note(
@@ -136,12 +129,22 @@ def without_pinned_text(
     return kept, lines
 
 
+def lines_pinned_to(names: Sequence[str]) -> list[str]:
+    try:
+        return [*dict.fromkeys(line for name in names for line in pinned_lines(name))]
+    except MlflowUnavailableError as error:
+        note(f"Training without looking for pinned text to leave out. {error}")
+        return []
+
+
 def publish(model: PathLike, name: str, *, promote: bool = False) -> Version:
     """Register a model once and weigh it once, however often the command is repeated."""
     try:
         registration = register(model, name, reuse=True)
     except MlflowUnavailableError as error:
-        raise MlflowUnavailableError(f"{model} is saved but not registered. {error}") from error
+        raise MlflowUnavailableError(
+            f"{os.fspath(model)} is saved but not registered. {error}"
+        ) from error
     note(str(registration))
     version = registration.version
     if promote and CHAMPION not in registration.aliases and not promotion.was_weighed(version):

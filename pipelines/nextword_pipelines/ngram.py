@@ -1,7 +1,7 @@
 """Builds an n-gram model from count tables, preparing and counting first where it has to."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -74,6 +74,7 @@ def exported(
     settings: NgramSettings | None,
     text_settings: PrepareSettings | None,
     executor: Executor | None,
+    exclude_lines: Sequence[str] = (),
 ) -> Iterator[NgramModel]:
     """Write an ARPA file, and yield the model behind it, whose folder is then deleted."""
     from nextword.ngram.arpa.writing import export_arpa
@@ -88,7 +89,8 @@ def exported(
     if target.exists() and not target.info().is_file:
         raise UserError(f"{target} is a folder; give --out another name.")
     work = work_folder(target, "model")
-    model = build_ngram(sources, work, settings, text_settings, executor=executor)
+    stored = store_ngram(sources, work, settings, text_settings, executor, exclude_lines)
+    model = NgramModel.of_job(stored)
     export_arpa(model.stored, target.uri, executor)
     yield model
     work.delete()
@@ -101,11 +103,13 @@ def store_ngram(
     settings: NgramSettings | None,
     text_settings: PrepareSettings | None,
     executor: Executor | None,
+    exclude_lines: Sequence[str] = (),
 ) -> Stored:
     """As `build_ngram`, without opening the model."""
     with working_in(root := check_model_folder(out), layout.KIND) as work:
         chosen = settings or NgramSettings(), text_settings or PrepareSettings()
-        return (executor or BeamExecutor()).run(ngram_job(sources, root, *chosen, work), root, work)
+        job = ngram_job(sources, root, *chosen, work, exclude_lines)
+        return (executor or BeamExecutor()).run(job, root, work)
 
 
 def check_model_folder(out: PathLike | Folder) -> Folder:
@@ -121,6 +125,7 @@ def ngram_job(
     settings: NgramSettings,
     reading: PrepareSettings,
     work: Folder,
+    exclude_lines: Sequence[str] = (),
 ) -> Job[Stored]:
     """Find and check the sources, and return the rest of the job."""
     inputs, texts = open_inputs(sources, reading, lambda: count_file_tokenizer(reading))
@@ -132,7 +137,7 @@ def ngram_job(
     if not texts:
         used: dict[str, Any] = dict.fromkeys(COUNT_FILE_SETTINGS[1:])
         refuse_unused(replace(reading, **used) if inputs[-1].files else reading, inputs)
-    text = find_text([*texts], out, layout.KIND, reading, work) if texts else None
+    text = find_text([*texts], out, layout.KIND, reading, work, exclude_lines) if texts else None
     return partial(_build, inputs, text, out, with_order(settings, inputs), work)
 
 

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, compress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +17,11 @@ from nextword.mixture.model import MixtureModel
 from nextword.model import LanguageModel
 from nextword.ngram.tree.model import NgramModel
 from nextword.progress import note
+from nextword.registry.lineage import MEMBERS_TAG
 from nextword.registry.names import download, find_registered
 from nextword.registry.runs import MODEL_TAG
 from nextword.registry.store import connect, location, store_exists
+from nextword.registry.tags import tag_key
 from nextword.scoring import span_counts
 from nextword.storage.dataset import Dataset
 from nextword.storage.decontaminate import occur_in_train
@@ -125,11 +127,17 @@ def mark_seen(
 ) -> dict[str, str]:
     """Return tags that say which pinned sentences a new version was trained on, if that is known.
 
-    A model whose text cannot be searched is known only if it is one of the `earlier` versions, or
-    is the first, for which the text was pinned.
+    A model whose text cannot be searched is known only if it is one of the `earlier` versions or
+    their members, or is the first, for which the text was pinned.
     """
     lines = _lines(client.get_registered_model(name))
-    known = {v.tags.get(MODEL_TAG): v for v in earlier if _UNKNOWN_TAG not in v.tags}
+    known = {  # a member has seen no more than its mixture has
+        fingerprint: version
+        for version in earlier
+        if tag_key(_UNKNOWN_TAG) not in version.tags
+        for tag in (MEMBERS_TAG, MODEL_TAG)
+        for fingerprint in version.tags.get(tag_key(tag), "").split(", ")
+    }
     is_seen = np.zeros(len(lines), bool)
     for origin in _origins(model, lines):
         if isinstance(origin, Dataset):
@@ -159,7 +167,7 @@ def unseen_lines(registered: RegisteredModel, versions: Sequence[ModelVersion]) 
         )
     is_unseen = np.ones(len(lines), bool)
     for version in versions:
-        if _UNKNOWN_TAG in version.tags:
+        if tag_key(_UNKNOWN_TAG) in version.tags:
             raise NoFairTextError(
                 f"Version {version.version} of {registered.name} may have been trained on the "
                 "pinned text, as nothing records its text; give --text "
@@ -175,11 +183,11 @@ def unseen_lines(registered: RegisteredModel, versions: Sequence[ModelVersion]) 
 
 
 def _seen_rows(version: ModelVersion) -> list[int]:
-    return json.loads(_fetch(version.tags[_SEEN_TAG])) if _SEEN_TAG in version.tags else []
+    return _fetch(version.tags.get(tag_key(_SEEN_TAG)))
 
 
 def _lines(registered: RegisteredModel) -> list[str]:
-    return json.loads(_fetch(registered.tags[TEXT_TAG])) if TEXT_TAG in registered.tags else []
+    return _fetch(registered.tags.get(tag_key(TEXT_TAG)))
 
 
 def _store(client: MlflowClient, run: Run, values: list[str] | list[int]) -> str:
@@ -188,6 +196,6 @@ def _store(client: MlflowClient, run: Run, values: list[str] | list[int]) -> str
     return f"{run.info.artifact_uri}/{artifact}"
 
 
-def _fetch(uri: str) -> bytes:
+def _fetch(uri: str | None) -> list[Any]:
     with tempfile.TemporaryDirectory() as scratch:
-        return download(uri, scratch).read_bytes()
+        return json.loads(download(uri, scratch).read_bytes()) if uri else []

@@ -24,6 +24,7 @@ from nextword.registry.names import (
     require_store,
 )
 from nextword.registry.store import connect
+from nextword.registry.tags import MOST_TAGS, is_unity_catalog, tag_key
 from nextword.storage.folder import PathLike
 from nextword_serving import pinned_text
 
@@ -140,7 +141,7 @@ def decisions(registered: RegisteredModel) -> list[Decision]:
 
 
 def _decision_keys(registered: RegisteredModel) -> list[str]:
-    return sorted(key for key in registered.tags if key.startswith(_DECISION_TAG))
+    return sorted(key for key in registered.tags if key.startswith(tag_key(_DECISION_TAG)))
 
 
 def was_weighed(version: Version) -> bool:
@@ -188,9 +189,11 @@ def _carry_out(client: MlflowClient, decision: Decision) -> None:
     if _champion(registered) != decision.champion:
         raise UserError(f"The champion of {name} changed meanwhile; repeat the command.")
     # Clocks differ between machines, so a key also never sorts before an earlier one.
-    keys = _decision_keys(registered)
-    moment = max([time.time_ns(), *(int(key.removeprefix(_DECISION_TAG)) + 1 for key in keys)])
-    key, record = f"{_DECISION_TAG}{moment}", dataclasses.asdict(decision)
+    keys, prefix = _decision_keys(registered), tag_key(_DECISION_TAG)
+    moment = max([time.time_ns(), *(int(key.removeprefix(prefix)) + 1 for key in keys)])
+    key, record = f"{prefix}{moment}", dataclasses.asdict(decision)
+    if is_unity_catalog() and keys and len(registered.tags) >= MOST_TAGS:
+        client.delete_registered_model_tag(name, keys[0])  # the oldest decision makes room
     if decision.outcome != "rejected":  # recorded first, so that any move can be rolled back
         client.set_registered_model_tag(name, key, json.dumps(record | {"is_pending": True}))
         client.set_registered_model_alias(name, CHAMPION, str(decision.version))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nextword.loading import load
 from nextword.model import LanguageModel
+from nextword.registry.lineage import VERSION_TAG, record_lineage
 from nextword.registry.names import (
     CHALLENGER,
     CHAMPION,
@@ -16,9 +17,11 @@ from nextword.registry.names import (
     alias_numbers,
     check_name,
     find_registered,
+    list_versions,
 )
-from nextword.registry.runs import MODEL_TAG, create_run, find_run, record_inputs
+from nextword.registry.runs import MODEL_TAG, Runs, active_run_id, record_inputs
 from nextword.registry.store import TAKEN, connect, store_exists, tolerating
+from nextword.registry.tags import as_tags, tag_key
 from nextword.storage.folder import PathLike
 from nextword.storage.manifest import Stored
 from nextword.text.reading import all_lines
@@ -60,9 +63,10 @@ def register(
     stored = _stored(loaded)
     with connect() as client:
         versions = list_versions(client, name)
-        same = [v for v in versions if v.tags.get(MODEL_TAG) == stored.content_fingerprint]
+        same = [v for v in versions if v.tags.get(tag_key(MODEL_TAG)) == stored.content_fingerprint]
         is_new = not (reuse and same)
-        number = int((_create_version(client, loaded, name, given) if is_new else same[-1]).version)
+        version = _create_version(client, loaded, name, given, versions) if is_new else same[-1]
+        number = int(version.version)
         aliases = alias_numbers(client.get_registered_model(name))
         # A registration that was killed may have left the newest version without its alias.
         is_newest = is_new or same[-1] is versions[-1]
@@ -79,7 +83,7 @@ def record(model: PathLike, metrics: Mapping[str, float]) -> None:
     """Add figures to the model's MLflow run, which is created if it has none."""
     stored = _stored(load(model))
     with connect() as client:
-        run = _run_of(client, stored)
+        run = _run_of(Runs(client, active_run_id()), stored)
         for key, value in metrics.items():
             if run.data.metrics.get(key) != value:
                 client.log_metric(run.info.run_id, key, value, synchronous=True)
@@ -89,13 +93,9 @@ def attach(model: LanguageModel, folder: PathLike) -> None:
     """Add a folder of plots and tables to the model's MLflow run, if it has one."""
     if store_exists():
         with connect() as client:
-            if run := find_run(client, MODEL_TAG, _stored(model).content_fingerprint):
+            stored, runs = _stored(model), Runs(client, active_run_id())
+            if run := runs.find(MODEL_TAG, stored.content_fingerprint, stored.root):
                 client.log_artifacts(run.info.run_id, str(folder), Path(folder).absolute().name)
-
-
-def list_versions(client: MlflowClient, name: str) -> list[ModelVersion]:
-    """Oldest first."""
-    return sorted(client.search_model_versions(f"name = '{name}'"), key=lambda v: int(v.version))
 
 
 def _stored(model: LanguageModel) -> Stored:
@@ -103,33 +103,41 @@ def _stored(model: LanguageModel) -> Stored:
     return model.stored
 
 
-def _run_of(client: MlflowClient, stored: Stored) -> Run:
+def _run_of(runs: Runs, stored: Stored) -> Run:
     """The run that trained or recorded this content, or else a new one."""
-    manifest = stored.manifest
-    run = find_run(client, MODEL_TAG, stored.content_fingerprint) or create_run(
-        client, Path(stored.root.uri).name, {MODEL_TAG: stored.content_fingerprint}
+    manifest, content, client = stored.manifest, stored.content_fingerprint, runs.client
+    run = runs.find(MODEL_TAG, content, stored.root) or runs.create(
+        Path(stored.root.uri).name, {MODEL_TAG: content}
     )
     if run.info.status == "RUNNING":
         record_inputs(client, run.info.run_id, manifest.settings, manifest.info.get("dataset", {}))
+        record_lineage(runs, run, stored)
         client.set_terminated(run.info.run_id)
     return run
 
 
 def _create_version(
-    client: MlflowClient, model: LanguageModel, name: str, text: list[str] | None
+    client: MlflowClient,
+    model: LanguageModel,
+    name: str,
+    text: list[str] | None,
+    earlier: Sequence[ModelVersion],
 ) -> ModelVersion:
     stored = _stored(model)
     stored.verify()
-    run = _run_of(client, stored)
+    run = _run_of(runs := Runs(client, active_run_id()), stored)
     upload_model(client, run.info.run_id, stored, model.codec.tokenizer)
     if find_registered(client, name) is None:
         pin = pinned_text.pin(client, run, text, model)
         with tolerating(TAKEN):
-            client.create_registered_model(name, tags=pin)
+            client.create_registered_model(name, tags=as_tags(pin))
     tags = {
         MODEL_TAG: stored.content_fingerprint,
         KIND_TAG: stored.manifest.kind,
-        **pinned_text.mark_seen(client, run, name, model, list_versions(client, name)),
+        **pinned_text.mark_seen(client, run, name, model, earlier),
+        **record_lineage(runs, run, stored),
     }
     source = f"{run.info.artifact_uri}/{ARTIFACT}"
-    return client.create_model_version(name, source, run.info.run_id, tags=tags)
+    version = client.create_model_version(name, source, run.info.run_id, tags=as_tags(tags))
+    client.set_tag(run.info.run_id, VERSION_TAG, Version(name, int(version.version)).uri)
+    return version

@@ -46,12 +46,12 @@ def test_text_goes_in_and_registered_models_come_out_quietly_and_offline(cli):
         assert noise not in first.stderr.lower().replace(
             f"{Path.cwd()}/mlflow.db".lower(), ""
         ).replace(str(Path.cwd()).lower(), "")
-    assert aliases("toy-ngram") == aliases("toy-lstm") == {"champion": 1}
+    assert aliases("toy-ngram") == aliases("toy-lstm") == aliases("toy-mixture") == {"champion": 1}
 
     written = times_of_change(".")
     rows = cli(*words, "--json").json
     assert times_of_change(".") == written
-    assert aliases("toy-ngram") == aliases("toy-lstm") == {"champion": 1}
+    assert aliases("toy-ngram") == aliases("toy-lstm") == aliases("toy-mixture") == {"champion": 1}
 
     dataset = Dataset.open("my run/dataset")
     models = [nextword.load(row["registered"] or row["path"]) for row in rows]
@@ -65,8 +65,10 @@ def test_text_goes_in_and_registered_models_come_out_quietly_and_offline(cli):
         assert sorted(model.vocabulary) == sorted(models[1].vocabulary)
     assert len(models[0].vocabulary) == 23  # the words seen once are gone from both
 
-    lstm_run, ngram_run = runs()
-    for run, row in [(ngram_run, rows[0]), (lstm_run, rows[1])]:
+    lstm_run, ngram_run, mixture_run = runs()
+    members = mixture_run.data.tags["nextword.member_versions"]
+    assert members == "models:/toy-ngram/1, models:/toy-lstm/1"
+    for run, row in zip([ngram_run, lstm_run, mixture_run], rows, strict=True):
         assert run.info.status == "FINISHED"
         assert run.data.metrics["test_perplexity"] == row["perplexity"]
         assert run.inputs.dataset_inputs[0].dataset.digest == dataset.fingerprint

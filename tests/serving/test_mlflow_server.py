@@ -16,6 +16,7 @@ import requests
 import nextword
 from nextword.mixture import mix
 from nextword.registry.store import connect
+from nextword.suggestion import complete
 from nextword_serving.mlflow_model.packaging import requirements
 from nextword_serving.registration import register
 from nextword_training.logs.run_log import RunLog
@@ -178,7 +179,27 @@ def test_the_mlflow_model_has_a_signature_its_requirements_and_no_pickle(
     scores = loaded.predict(pd.DataFrame({"text": [*HELD, ""]}))["logprob"].tolist()
 
     assert scores == pytest.approx(model.score([*HELD, ""]))
-    assert loaded.metadata.signature.inputs.input_names() == ["text"]
+    contexts, prefixes, boxes = ["w1", "w2 w3", ""], ["w1", "", "w"], ["w1 w", "w2 ", ""]
+    asked = {"task": "suggest", "k": 2}
+    offers = loaded.predict({"text": contexts, "prefix": prefixes}, asked)["suggestions"]
+    assert offers.tolist() == [
+        [word for word, _ in model.suggest(context, 2, prefix)]
+        for context, prefix in zip(contexts, prefixes, strict=True)
+    ]
+    rows = loaded.predict([{"text": "w1", "prefix": "w1"}, *({"typed": t} for t in boxes)], asked)
+    assert rows["suggestions"][0] == offers[0]
+    for typed, row in zip(boxes, rows[1:].itertuples(), strict=True):
+        replaced, completions = complete(model, typed, 2)
+        assert (row.prefix, row.inserts) == (replaced, [each[2] for each in completions])
+    for mistake, params, cause in [
+        ({"typed": ["w1"]}, {}, "set `task` to suggest"),
+        ({"text": contexts, "prefix": ["w"]}, asked, "differ in length"),
+        ({"text": "w1", "typed": "w2"}, asked, "just one"),
+        (["w1"], asked, "name its columns"),
+    ]:
+        with pytest.raises(mlflow.MlflowException, match=cause):
+            loaded.predict(mistake, params)
+    assert loaded.metadata.signature.inputs.input_names() == ["text", "prefix", "typed"]
     [package] = Path("mlruns").glob("*/artifacts/model")
     stored = {path.suffix for path in package.rglob("*") if "__pycache__" not in path.parts}
     assert stored <= {"", ".arrow", ".json", ".py", ".txt", ".typed", ".yaml"}

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 
-from nextword.ngram.arpa import is_arpa
 from nextword.ngram.prune_settings import PruneSettings
 from nextword.ngram.settings import CountSettings, NgramSettings
 from nextword.progress import note
@@ -41,6 +40,8 @@ def count_command(args: Namespace) -> None:
         nargs="+",
     ),
     options.NGRAM_OUT,
+    argument("--name", "NAME", "register the model under this name"),
+    options.PROMOTE,
     flags_for(NgramSettings, title="n-grams"),
     *options.PREPARING,
     options.JSON,
@@ -53,12 +54,10 @@ def ngram_command(args: Namespace) -> None:
     from nextword.reports import ngram_report
     from nextword.storage.folder import Folder
     from nextword.storage.manifest import Stored
-    from nextword_pipelines.ngram import build_arpa, store_ngram
+    from nextword_cli.named_ngram import built_ngram
 
-    if is_arpa(args.out):
-        manifest = build_arpa(args.sources, args.out, *settings, executor=executor)
-    else:
-        manifest = store_ngram(args.sources, args.out, *settings, executor).manifest
+    with built_ngram(args.sources, args.out, settings, executor, args.name, args.promote) as stored:
+        manifest = stored.manifest
     note(ngram_report(args.out, Stored(Folder.at(args.out), manifest)))
     if args.json:
         print_json([manifest.info])

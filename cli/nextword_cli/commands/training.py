@@ -4,10 +4,11 @@ import dataclasses
 import os
 import shlex
 import time
-from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from argparse import SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from nextword.errors import UserError
 from nextword.ngram.settings import NgramSettings
 from nextword.progress import note
 from nextword.text.settings import ReadSettings
@@ -93,22 +94,39 @@ def diagnose_command(args: Namespace) -> None:
         )
 
 
+def _negations(parser: ArgumentParser) -> None:
+    """Let `--no-lowercase` and the like switch off what a job file switches on."""
+    settings = [*dataclasses.fields(PrepareSettings), *dataclasses.fields(TrainSettings)]
+    for name in ["promote", *(field.name for field in settings if field.default is False)]:
+        flag = "--no-" + name.replace("_", "-")
+        parser.add_argument(flag, dest=name, action="store_false", default=SUPPRESS, help=SUPPRESS)
+    parser.set_defaults(promote=None)
+
+
 @command(
-    options.CORPUS,
-    options.out("DIR", "gets a folder for each stage"),
+    argument("corpus", "CORPUS", "files, folders, globs, URLs or -; or a job.toml", nargs="+"),
+    argument("--out", "DIR", "gets a folder for each stage (required without a job file)"),
     options.JSON,
     *options.BEAM,
-    argument("--name", "NAME", "register the models as NAME-ngram and NAME-lstm"),
+    argument("--name", "NAME", "register the models as NAME-ngram, NAME-lstm and NAME-mixture"),
     options.PROMOTE,
     _TRAINING,  # its limits on the vocabulary apply to both models
     flags_for(NgramSettings, title="n-grams", skip=options.VOCABULARY_LIMITS),
     *options.PREPARING,
     options.SPLITS,
+    _negations,
 )
 def run_command(args: Namespace) -> None:
     started = time.time()
     from nextword_cli import stages
+    from nextword_cli.job_file import with_job_file
 
+    unset: dict[str, object] = dict.fromkeys(["out", "name", "promote", "workers"])
+    unset["beam_options"] = []
+    flags = {key: v for key, v in vars(args).items() if key not in unset or v != unset[key]}
+    args = Namespace(**unset | with_job_file(flags))
+    if not args.out:
+        raise UserError("Give --out a folder for the results, or set `out` in a job file.")
     results = stages.run(
         args.corpus,
         args.out,
@@ -116,7 +134,7 @@ def run_command(args: Namespace) -> None:
         ngram=options.read_ngram(args, skip=options.VOCABULARY_LIMITS),
         training=read_settings(args, TrainSettings),
         name=args.name,
-        promote=args.promote,
+        promote=bool(args.promote),
         executor=options.read_beam(args),
         started=started,
     )

@@ -19,6 +19,7 @@ from nextword.ngram.tree.model import NgramModel
 from nextword.ngram.tree.renormalising import normalised_levels
 from nextword.ngram.tree.sharding import Records, write_scattered
 from nextword.storage.folder import Folder
+from nextword.storage.lineage import Origins
 from nextword.storage.manifest import Stored
 from nextword.storage.output import Output
 from nextword.text.codec import Codec
@@ -35,7 +36,8 @@ def mix_models(
     note_case_mismatch(models)
     inputs = {"mixed": [model.stored.content_fingerprint for model in models]}
     settings = {"weights": weights.tolist(), "tokenizer": codec.tokenizer.fingerprint}
-    with Output(out, layout.KIND, settings, inputs) as output:
+    origins = Origins({"member": [model.stored for model in models]})
+    with Output(out, layout.KIND, settings, inputs, origins=origins) as output:
         if output.finished:
             return output.finished
         words, scratch = codec.vocabulary, output.scratch

@@ -41,6 +41,7 @@ from nextword.progress import note
 from nextword.query.token_scorer import Text
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.large_file import work_folder
+from nextword.storage.lineage import Origins
 from nextword.storage.manifest import Stored, held_kind, open_stored
 from nextword.storage.output import Output, check_claimable
 from nextword.storage.temporary import temporary
@@ -249,7 +250,8 @@ def _copy(stored: Stored, out: Folder) -> Stored:
     stored.verify()
     # Two trainings can share their settings and inputs, and must not share a data folder.
     inputs = manifest.inputs | {"copy of": stored.content_fingerprint}
-    with Output(out, manifest.kind, manifest.settings, inputs) as output:
+    origins = Origins({"parent": [stored]})
+    with Output(out, manifest.kind, manifest.settings, inputs, origins=origins) as output:
         if output.finished:
             return output.finished
         for name in manifest.files:

@@ -15,6 +15,7 @@ from nextword.registry.store import (
     connect,
     is_installed,
     location,
+    registry_uri,
     store_exists,
     tolerating,
     tracking_uri,
@@ -50,6 +51,11 @@ def check_name(name: str) -> None:
             f"{name!r} cannot name a registered model; use up to 200 letters, digits, '_', '.' "
             "and '-', starting with a letter or digit."
         )
+    if registry_uri().startswith("uc:"):
+        raise UserError(
+            "The open-source Unity Catalog keeps no aliases or tags, which nextword's versions "
+            "need; set MLFLOW_REGISTRY_URI to an MLflow server or to databricks-uc."
+        )
 
 
 def require_store(name: str) -> None:
@@ -79,6 +85,25 @@ def get_version(client: MlflowClient, name: str, number: int) -> ModelVersion:
     with tolerating(MISSING):
         return client.get_model_version(name, str(number))
     raise UserError(f"{name} has no version {number}; `nextword info {SCHEME}{name}` lists them.")
+
+
+def list_versions(client: MlflowClient, name: str) -> list[ModelVersion]:
+    """Return a name's versions with their tags, oldest first."""
+    from mlflow.entities.model_registry.model_version_search import ModelVersionSearch
+
+    found, token = [], None
+    with tolerating(MISSING):
+        while True:
+            page = client.search_model_versions(f"name = '{name}'", page_token=token)
+            found, token = [*found, *page], page.token
+            if not token:
+                break
+    # Unity Catalog's search leaves the tags out.
+    whole = (
+        client.get_model_version(name, v.version) if isinstance(v, ModelVersionSearch) else v
+        for v in found
+    )
+    return sorted(whole, key=lambda version: int(version.version))
 
 
 def alias_numbers(registered: RegisteredModel) -> dict[str, int]:
@@ -115,7 +140,8 @@ def resolve(reference: str) -> str:
             return f"{url2pathname(urlparse(source).path)}/{MODEL_FOLDER}"
 
         def fetch(folder: Folder) -> None:
-            fetched = download(f"{source}/{MODEL_FOLDER}", folder.path("download"))
+            # Unity Catalog's storage opens only to a request that names the version.
+            fetched = download(f"{version.uri}/{MODEL_FOLDER}", folder.path("download"))
             open_stored(fetched).check(checksums=True)
             for path in fetched.iterdir():
                 path.rename(folder.path(path.name))
@@ -128,4 +154,5 @@ def download(uri: str, folder: str) -> Path:
     """Copy an artifact into `folder`. Call it inside `connect`."""
     from mlflow.artifacts import download_artifacts
 
-    return Path(download_artifacts(uri, dst_path=folder, tracking_uri=tracking_uri()))
+    stores = {"tracking_uri": tracking_uri(), "registry_uri": registry_uri()}
+    return Path(download_artifacts(uri, dst_path=folder, **stores))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,8 +18,10 @@ from nextword.storage.staging import staged
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-MISSING = "RESOURCE_DOES_NOT_EXIST"
-TAKEN = "RESOURCE_ALREADY_EXISTS"
+MISSING = ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND")
+TAKEN = ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS")
+
+UNITY_CATALOG = "databricks-uc"
 
 _SQLITE = "sqlite:///"
 _PROBE_SECONDS = 5
@@ -61,6 +63,12 @@ def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(Path("mlflow.db").absolute())
 
 
+def registry_uri() -> str:
+    """Return where the names are. As in MLflow, Databricks keeps them in Unity Catalog."""
+    uri = tracking_uri()
+    return os.environ.get("MLFLOW_REGISTRY_URI") or re.sub("^databricks(?=:|$)", UNITY_CATALOG, uri)
+
+
 def location() -> str:
     """Return where MLflow is, fit to print."""
     return _without_password(tracking_uri().removeprefix(_SQLITE))
@@ -69,7 +77,7 @@ def location() -> str:
 def store_exists() -> bool:
     """Return False only for an embedded store that nothing has created yet."""
     database = embedded_database()
-    return database is None or database.exists()
+    return database is None or database.exists() or registry_uri() != tracking_uri()
 
 
 @contextmanager
@@ -90,7 +98,7 @@ def connect() -> Iterator[MlflowClient]:
             # Uploads need a long time-out; a server that hangs must not cost that long.
             with suppress(requests.exceptions.SSLError):  # MLflow has its own TLS settings
                 requests.head(f"{uri.rstrip('/')}/health", timeout=_PROBE_SECONDS)
-        yield MlflowClient(uri)
+        yield MlflowClient(uri, registry_uri())
     except (MlflowException, SQLAlchemyError, requests.RequestException) as error:
         raise MlflowUnavailableError(_explain(error)) from error
     except ModuleNotFoundError as error:  # a database's driver, or an artifact store's
@@ -100,7 +108,7 @@ def connect() -> Iterator[MlflowClient]:
 
 
 @contextmanager
-def tolerating(*error_codes: str) -> Iterator[None]:
+def tolerating(error_codes: Collection[str]) -> Iterator[None]:
     """Leave the block quietly when MLflow answers with one of these codes."""
     from mlflow import MlflowException
 

@@ -89,6 +89,7 @@ def write_lineage(stored: Stored, origins: Origins) -> None:
     ]
     if all(link["fingerprint"] == own["fingerprint"] for link in own["made_from"]) and inherited:
         steps = inherited  # a copy has the history of its original
+        steps[0]["uri"] = own["uri"]
     else:
         steps = _distinct([own, *inherited])
     content = json.dumps({"steps": steps, "checksum": fingerprint_of(steps)}).encode() + b"\n"

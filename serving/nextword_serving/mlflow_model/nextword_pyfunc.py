@@ -1,10 +1,11 @@
-"""The MLflow model: one column of text in, and scores, suggestions or generated text out.
+"""The MLflow model: rows of text in, and scores, suggestions or generated text out.
 
 This file travels inside each registered model as a top-level module, beside a copy of the
 `nextword` package, so it imports nothing else of ours.
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, get_type_hints
 
 import pandas as pd
@@ -22,9 +23,12 @@ from nextword.query_settings import Sampling, SuggestSettings
 from nextword.sampling import generate_each
 from nextword.scoring import finite
 from nextword.settings import without_none
-from nextword.suggestion import Query, suggest_tokens
+from nextword.suggestion import Query, complete, suggest_tokens
 
 TASKS = ("score", "suggest", "generate")
+INPUTS = ("text", "prefix", "typed")
+
+Columns = dict[str, list[str | None]]  # by the names in INPUTS
 
 _TYPES = {bool: DataType.boolean, int: DataType.long, float: DataType.double, str: DataType.string}
 
@@ -47,10 +51,12 @@ def signature() -> ModelSignature:
         "tokens": DataType.long,
         "suggestions": Array(DataType.string),
         "probabilities": Array(DataType.double),
+        "prefix": DataType.string,
+        "inserts": Array(DataType.string),
         "generated": DataType.string,
     }
     return ModelSignature(
-        inputs=Schema([ColSpec(DataType.string, "text")]),
+        inputs=Schema([ColSpec(DataType.string, name, required=False) for name in INPUTS]),
         outputs=Schema([ColSpec(kind, name, required=False) for name, kind in outputs.items()]),
         params=ParamSchema(params),
     )
@@ -63,19 +69,20 @@ class PyfuncModel:
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any]) -> pd.DataFrame:
         """Return a row for each text. MLflow fills in the defaults of `params` beforehand."""
-        column = model_input["text"].explode()  # MLflow reads {"text": [...]} as a single row.
-        texts, index = column.tolist(), column.index if column.index.is_unique else None
         try:
-            if not all(isinstance(text, str) for text in texts):
-                raise UserError("A value of `text` is missing; give a string in every row.")
-            return pd.DataFrame(self._answer(texts, params), index=index)
+            frame = _one_value_a_cell(model_input)
+            columns = {name: _strings(frame, name) for name in INPUTS}
+            index = frame.index if frame.index.is_unique else None
+            return pd.DataFrame(self._answer(columns, params), index=index)
         except UserError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from error
 
-    def _answer(self, texts: list[str], params: dict[str, Any]) -> dict[str, list[Any]]:
-        def given(settings: type[Any]) -> dict[str, Any]:
-            return {field.name: params[field.name] for field in dataclasses.fields(settings)}
-
+    def _answer(self, columns: Columns, params: dict[str, Any]) -> dict[str, list[Any]]:
+        if params["task"] == "suggest":
+            return self._suggest(columns, _given(SuggestSettings, params))
+        if any(columns["prefix"]) or any(typed is not None for typed in columns["typed"]):
+            raise UserError("`prefix` and `typed` are for suggestions; set `task` to suggest.")
+        texts = [_required(text) for text in columns["text"]]
         model, task = self.model, params["task"]
         if task == "score":
             lines = model.explain(texts, params["context"], params["eos"], per_token=False)
@@ -83,20 +90,70 @@ class PyfuncModel:
                 "logprob": [finite(line.logprob) for line in lines],
                 "tokens": [line.tokens for line in lines],
             }
-        if task == "suggest":
-            if params["words"] == 1 and not spells_words(model.codec.tokenizer):
-                rows = suggest_tokens(
-                    model, [Query(t, params["k"], params["prefix"]) for t in texts]
-                )
-            else:
-                rows = [model.suggest(text, **given(SuggestSettings)) for text in texts]
-            return {
-                "suggestions": [[word for word, _ in row] for row in rows],
-                "probabilities": [[probability for _, probability in row] for row in rows],
-            }
         if task == "generate":
-            return {"generated": generate_each(model, texts, Sampling(**given(Sampling)))}
+            return {"generated": generate_each(model, texts, Sampling(**_given(Sampling, params)))}
         raise unknown_name("task", task, TASKS)
+
+    def _suggest(self, columns: Columns, settings: dict[str, Any]) -> dict[str, list[Any]]:
+        """A row has a context and perhaps its own prefix, or else the text of an input box."""
+        model, k, words = self.model, settings["k"], settings["words"]
+        queries, boxes = dict[int, Query](), dict[int, str]()
+        for row, (text, prefix, typed) in enumerate(zip(*columns.values(), strict=True)):
+            if typed is None or (not typed and (text or prefix)):  # a table's empty cell
+                context = _required(text) if prefix is None else text or ""
+                queries[row] = Query(context, k, settings["prefix"] if prefix is None else prefix)
+            elif text or prefix or settings["prefix"]:
+                raise UserError("A row has `typed` beside `text` or `prefix`; give just one.")
+            else:
+                boxes[row] = typed
+        if words == 1 and not spells_words(model.codec.tokenizer):
+            found = suggest_tokens(model, list(queries.values()))
+        else:
+            found = [
+                model.suggest(query.context, **settings | {"prefix": query.prefix})
+                for query in queries.values()
+            ]
+        offers: dict[int, Sequence[tuple[Any, ...]]] = dict(zip(queries, found, strict=True))
+        prefixes = {row: query.prefix for row, query in queries.items()}
+        for row, typed in boxes.items():
+            prefixes[row], offers[row] = complete(model, typed, k, words)
+        rows = range(len(offers))
+        answer: dict[str, list[Any]] = {
+            "suggestions": [[offer[0] for offer in offers[row]] for row in rows],
+            "probabilities": [[offer[1] for offer in offers[row]] for row in rows],
+        }
+        if boxes:
+            answer["prefix"] = [prefixes[row] for row in rows]
+            answer["inserts"] = [[o[2 if row in boxes else 0] for o in offers[row]] for row in rows]
+        return answer
+
+
+def _one_value_a_cell(frame: pd.DataFrame) -> pd.DataFrame:
+    """MLflow reads {"text": [...], "prefix": [...]} as a single row of lists."""
+    if not set(INPUTS) & set(frame.columns):
+        raise UserError("The input has no column `text` or `typed`; name its columns.")
+    listed = [name for name in frame if frame[name].map(pd.api.types.is_list_like).any()]
+    try:
+        return frame.explode(listed) if listed else frame
+    except ValueError:
+        raise UserError(f"{' and '.join(listed)} differ in length; give a value a row.") from None
+
+
+def _strings(frame: pd.DataFrame, name: str) -> list[str | None]:
+    values = frame[name].tolist() if name in frame else [None] * len(frame)
+    if not all(isinstance(value, str) or pd.isna(value) is True for value in values):
+        raise UserError(f"A value of `{name}` is not text; give a string.")
+    return [value if isinstance(value, str) else None for value in values]
+
+
+def _required(text: str | None) -> str:
+    if text is None:
+        raise UserError("A value of `text` is missing; give a string in every row.")
+    return text
+
+
+def _given(settings: type[Any], params: dict[str, Any]) -> dict[str, Any]:
+    return {field.name: params[field.name] for field in dataclasses.fields(settings)}
 
 
 def _load_pyfunc(data_path: str) -> PyfuncModel:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import nextword
 from nextword.registry.names import MODEL_FOLDER
-from nextword.storage.manifest import MANIFEST, Stored
+from nextword.storage.manifest import LINEAGE, MANIFEST, Stored
 from nextword.text.tokenizers import Tokenizer
 
 if TYPE_CHECKING:
@@ -54,6 +54,8 @@ def upload_model(client: MlflowClient, run_id: str, stored: Stored, tokenizer: T
         data, package = Path(scratch, Path(MODEL_FOLDER).name), Path(scratch, "package")
         data.mkdir()
         (data / MANIFEST).write_bytes(stored.manifest.to_json())
+        if stored.root.exists(LINEAGE):
+            (data / LINEAGE).write_bytes(stored.root.read_bytes(LINEAGE))
         save_model(
             str(package),
             loader_module=_LOADER.stem,

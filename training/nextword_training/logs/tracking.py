@@ -11,12 +11,18 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nextword.progress import note
-from nextword.registry.runs import MODEL_TAG, create_run, find_run, record_inputs
+from nextword.registry.lineage import record_lineage
+from nextword.registry.runs import (
+    MODEL_TAG,
+    Runs,
+    active_run_id,
+    record_inputs,
+    remember_experiment,
+)
 from nextword.registry.store import configure_environment, connect, is_installed
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import open_stored
@@ -85,6 +91,7 @@ class Tracker:
 
     def __init__(self, out: PathLike | Folder) -> None:
         self.out = Folder.at(out)
+        self.parent_id: str | None = None  # of the user's run, under which a new one nests
         self.log = self.out / "log"
         self.error: Exception | None = None  # why the latest `try_to_deliver` failed
         self.has_crashed = False  # the process that keeps the log died without a last word
@@ -97,19 +104,21 @@ class Tracker:
         if training is None:
             return None
         with connect() as client:
-            run = find_run(client, _TRAINING_TAG, training["id"]) or create_run(
-                client, Path(self.out.uri).name, {_TRAINING_TAG: training["id"]}
+            runs = Runs(client, self.parent_id)
+            run = runs.find(_TRAINING_TAG, training["id"], self.out) or runs.create(
+                Path(self.out.uri).name, {_TRAINING_TAG: training["id"]}
             )
             if run.info.run_id != self._run_id:
+                self._close_abandoned(runs, training["id"])
+                remember_experiment(self.out, run)
                 self._start_over(run.info.run_id)
-                self._close_abandoned(client, training["id"])
             if training != self._recorded:
                 record_inputs(client, run.info.run_id, training["settings"], training["dataset"])
                 self._recorded = training
             self._send_metrics(client, run)
             self._send_files(client)
             is_dead = self.has_crashed and training["status"] == "running"
-            self._send_status(client, run, _STATUS["failed" if is_dead else training["status"]])
+            self._send_status(runs, run, _STATUS["failed" if is_dead else training["status"]])
         return self._run_id
 
     def try_to_deliver(self) -> None:
@@ -128,13 +137,13 @@ class Tracker:
         self._metrics = MetricsReader(self.log)
         self._uploaded: dict[str, tuple[int, int]] = {}  # name: size, time of change
 
-    def _close_abandoned(self, client: MlflowClient, training_id: str) -> None:
+    def _close_abandoned(self, runs: Runs, training_id: str) -> None:
         """A training that was killed outright, and then replaced, cannot report its own end."""
         if self._earlier and self._earlier["id"] != training_id:
-            run = find_run(client, _TRAINING_TAG, self._earlier["id"])
+            run = runs.find(_TRAINING_TAG, self._earlier["id"], self.out)
             if run and run.info.status == "RUNNING":
                 last = self._earlier["status"]
-                client.set_terminated(
+                runs.client.set_terminated(
                     run.info.run_id, _STATUS["interrupted" if last == "running" else last]
                 )
 
@@ -161,9 +170,11 @@ class Tracker:
                     client.log_artifact(self._run_id, f"{scratch}/{name}")
                 self._uploaded[name] = (info.size, info.mtime_ns)
 
-    def _send_status(self, client: MlflowClient, run: Run, status: str) -> None:
+    def _send_status(self, runs: Runs, run: Run, status: str) -> None:
+        client = runs.client
         if status == "FINISHED" and MODEL_TAG not in run.data.tags:
-            client.set_tag(self._run_id, MODEL_TAG, open_stored(self.out).content_fingerprint)
+            record_lineage(runs, run, stored := open_stored(self.out))
+            client.set_tag(self._run_id, MODEL_TAG, stored.content_fingerprint)
         if status == run.info.status:
             return
         if status == "RUNNING":
@@ -184,7 +195,9 @@ def tracking(out: PathLike | Folder, *, every_seconds: float = 5) -> Iterator[Tr
         yield tracker
         return
     configure_environment()
-    import_module("mlflow")  # imported later, it would slow the steps that set the pace
+    # MLflow keeps the active run for each thread. This also imports it, which later would slow
+    # the steps that set the pace.
+    tracker.parent_id = active_run_id()
 
     def follow() -> None:
         while not ended.wait(every_seconds):

@@ -20,6 +20,7 @@ from nextword.ngram.tree.model import NgramModel
 from nextword.ngram.tree.sharding import Records
 from nextword.progress import Progress, note
 from nextword.storage.folder import Folder, PathLike
+from nextword.storage.lineage import Origins, whole_file
 from nextword.storage.manifest import Stored
 from nextword.storage.output import Output
 from nextword.storage.temporary import temporary
@@ -54,7 +55,9 @@ def read_arpa(
         counts = sections.counts()
         inputs = {"arpa": _identity(file)}
         settings = {"tokenizer": sides[0].tokenizer and sides[0].tokenizer.fingerprint}
-        with Output(out, layout.KIND, settings, inputs) as output:
+        entry = inputs["arpa"] if file.is_local else None
+        origins = Origins(files=[whole_file(file, entry, "arpa")])
+        with Output(out, layout.KIND, settings, inputs, origins=origins) as output:
             if output.finished:
                 return output.finished
             ngrams = min(sum(counts[1:]), file.info().size)  # the header may be wrong

@@ -1,0 +1,55 @@
+"""`ngram --name`: leave the name's pinned text out, build the model, and register it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from nextword.executor import Executor
+from nextword.ngram.arpa import is_arpa
+from nextword.ngram.counting.inputs import Locations
+from nextword.ngram.settings import NgramSettings
+from nextword.storage import dataset
+from nextword.storage.decontaminate import leave_out
+from nextword.storage.folder import Folder, PathLike
+from nextword.storage.manifest import Stored, held_kind
+from nextword.text.reading.files import as_list
+from nextword_pipelines.ngram import exported, store_ngram
+from nextword_pipelines.prepare import PrepareSettings
+
+
+@contextmanager
+def built_ngram(
+    sources: Locations,
+    out: PathLike,
+    settings: tuple[NgramSettings, PrepareSettings],
+    executor: Executor,
+    name: str | None,
+    promote: bool,
+) -> Iterator[Stored]:
+    """Yield the stored model. That behind an ARPA file is deleted when the block ends."""
+    lines: list[str] = []
+    if name is not None or promote:
+        from nextword_cli import tracked  # which an unnamed model should not wait for
+
+        tracked.check_registry_options(name, promote)
+        lines = tracked.lines_pinned_to([str(name)])
+    if lines:
+        copies = f"{Folder.at(out)}-dataset"
+        sources = [
+            _without(source, lines, f"{copies}-{number}" if number else copies)
+            for number, source in enumerate(as_list(sources))
+        ]
+    with ExitStack() as stack:
+        if is_arpa(out):
+            stored = stack.enter_context(exported(sources, out, *settings, executor, lines)).stored
+        else:
+            stored = store_ngram(sources, out, *settings, executor, lines)
+        if name is not None:
+            tracked.publish(stored, name, promote=promote)
+        yield stored
+
+
+def _without(source: PathLike, lines: list[str], copy: str) -> PathLike:
+    place = Folder.at(source)
+    if place.uri.startswith("http") or place.info().is_file or held_kind(place) != dataset.KIND:
+        return source
+    return leave_out(dataset.Dataset.open(place), lines, copy)
