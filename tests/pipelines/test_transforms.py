@@ -84,7 +84,7 @@ def test_tokens_can_be_changed_between_tokenising_and_counting(of_command):
     rows, _ = run(build)
 
     lines = [line for line in "\n".join(LINES).splitlines() if line]
-    assert sorted(rows) == sorted(re.findall(r"[\w']+|\S", line.lower()) for line in lines)
+    assert sorted(rows) == sorted(re.findall(r"[\w'-]+|\S", line.lower()) for line in lines)
     words = set(nextword.build_ngram("c", "model").vocabulary)
     assert words == set(of_command.vocabulary) - {"the"}
 
