@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from fnmatch import fnmatch
@@ -231,9 +232,18 @@ class Output:
         write_lineage(stored, self.origins)
         for name in reversed(self.root.names()):  # a record of work goes before its data
             if OUR_SUBFOLDER.fullmatch(name) and self.root / name != stored.data:
-                self.root.delete(name)
+                _delete_quickly(self.root / name)
         if self.root.is_local:
             root, data = Path(self.root.uri), Path(stored.data.uri)
             for partial in [*root.glob(UNFINISHED), *data.rglob(UNFINISHED)]:
                 partial.unlink(missing_ok=True)
         return stored
+
+
+def _delete_quickly(folder: Folder) -> None:
+    """Freeing a large file takes a core for a while, so those go several at a time."""
+    if folder.is_local:
+        large = [file.path for file in folder.listing(recursive=True) if (file.size or 0) > 1 << 20]
+        with ThreadPoolExecutor() as pool:
+            pool.map(os.unlink, large)  # `delete` tries again, and reports, any that fail
+    folder.delete()

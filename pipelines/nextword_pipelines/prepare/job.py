@@ -41,6 +41,7 @@ from nextword_pipelines.prepare.parts import Job, Part, write_exclusions
 from nextword_pipelines.prepare.planning import find_parts
 from nextword_pipelines.prepare.settings import PrepareSettings
 from nextword_pipelines.prepare.splits import MOST_ANCHORS, files_by_split
+from nextword_pipelines.prepare.word_counts import count_words
 
 _DISK_BYTES_PER_TOKEN = 6  # 4 in a shard, and 2 as scratch
 # A dataset depends on what these name, and not on where it lay.
@@ -218,12 +219,13 @@ def _build(
     )
     for result in tokenised:
         tally.update(result["tally"])
-    words, seen_counts = streams.count_words(job, parts, executor)
+    train = [part.index for part in parts if part.split == "train"]
+    words, seen_counts = count_words(job.scratch, train, executor)
     if not seen_counts[3:].any() and not seen_counts[0]:
         raise _empty(tally)
     is_closed = vocabulary is not None and not tokenizer.is_subword
     if vocabulary is None:
-        vocabulary, counts = Vocabulary.from_counts(words, seen_counts)
+        vocabulary, counts = Vocabulary.from_counts(words, seen_counts, is_sorted=True)
     else:
         counts = np.zeros(len(vocabulary), np.int64)
         np.add.at(counts, vocabulary.lookup(words), seen_counts)

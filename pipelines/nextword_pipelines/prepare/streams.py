@@ -18,7 +18,6 @@ from nextword.arrays.indexing import occurrences, translate
 from nextword.executor import Executor
 from nextword.jit.byte_ops import Bytes, frozen, view
 from nextword.storage.dataset import SPLITS, write_column
-from nextword.storage.folder import Folder
 from nextword.storage.weights import Runs
 from nextword.text.reading.decoding import ReadCounts
 from nextword.text.rows import Rows
@@ -27,20 +26,11 @@ from nextword.text.vocabulary import EOS, MARKERS, Vocabulary, marker_table
 from nextword.text.vocabulary.spellings import Spellings
 from nextword_pipelines.prepare.parts import Job, Part, divide, divide_weighted
 from nextword_pipelines.prepare.weighted import sentence_runs
+from nextword_pipelines.prepare.word_counts import read_words, write_words
 
-WordCounts = tuple[Spellings, NDArray[np.int64]]  # the markers come first
-
-_FAN_IN = 32
 _HELD_OUT = "held-out.arrow"
 _SAMPLE_BYTES = 8 << 20
 _MOST_SAMPLED_PARTS = 256
-
-
-def _write(folder: Folder, name: str, counted: WordCounts, **arrays: NDArray[Any]) -> None:
-    (offsets, spellings), counts = counted
-    folder.write_arrays(
-        name, {"offsets": offsets, "spellings": spellings, "counts": counts, **arrays}
-    )
 
 
 def _looks_tokenised(text: Bytes) -> bool:
@@ -91,7 +81,7 @@ def tokenise(job: Job, has_held_out: bool, part: Part) -> dict[str, Any]:
             name = f"{split}-{part.index:06d}.txt"
             files[name] = job.data.write_bytes(name, selected.tobytes())
     counts = np.pad(counts, (0, table.size - len(counts)))
-    _write(job.scratch, f"words/{part.index}.arrow", (Spellings(*table.arrays()[2:]), counts))
+    write_words(job.scratch, part.index, Spellings(*table.arrays()[2:]), counts)
     job.scratch.write_arrays(f"ids/{part.index}.arrow", arrays)
     return {
         "tokens": tokens,
@@ -99,36 +89,6 @@ def tokenise(job: Job, has_held_out: bool, part: Part) -> dict[str, Any]:
         "tally": tally.counts() | {"repeated_lines": repeated, "excluded_lines": excluded},
         "looks_tokenised": part.index == 0 and _looks_tokenised(text),
     }
-
-
-def _add_up(scratch: Folder, names: Sequence[str]) -> WordCounts:
-    table, counts = marker_table(), np.zeros(len(MARKERS), np.int64)
-    for name in names:
-        arrays = scratch.read_arrays(name)
-        ids = table.add_words(arrays["offsets"], arrays["spellings"])
-        counts = np.pad(counts, (0, table.size - len(counts)))
-        counts[ids] += arrays["counts"]
-    seen = np.flatnonzero((counts > 0) | (np.arange(table.size) < len(MARKERS)))
-    return Spellings(*table.arrays()[2:]).take(seen), counts[seen]
-
-
-def _merge(scratch: Folder, task: tuple[str, Sequence[str]]) -> None:
-    _write(scratch, task[0], _add_up(scratch, task[1]))
-
-
-def count_words(job: Job, parts: Sequence[Part], executor: Executor) -> WordCounts:
-    """The words of the training text. The driver adds up only the last few tables."""
-    names = [f"words/{part.index}.arrow" for part in parts if part.split == "train"]
-    while len(names) > _FAN_IN:
-        tasks = [
-            (f"words/{start}-of-{len(names)}.arrow", names[start : start + _FAN_IN])
-            for start in range(0, len(names), _FAN_IN)
-        ]
-        executor.map(
-            f"merge {len(names)} word lists", partial(_merge, job.scratch), tasks, job.scratch
-        )
-        names = [name for name, _ in tasks]
-    return _add_up(job.scratch, names)
 
 
 def gather_held_out(job: Job, holders: Sequence[tuple[Part, dict[str, int]]]) -> dict[str, Any]:
@@ -150,9 +110,8 @@ def gather_held_out(job: Job, holders: Sequence[tuple[Part, dict[str, int]]]) ->
 
 def write_shards(job: Job, has_held_out: bool, index: int) -> dict[str, Any]:
     vocabulary = Vocabulary.load(job.data)
-    words = job.scratch.read_arrays(f"words/{index}.arrow")
     arrays = job.scratch.read_arrays(f"ids/{index}.arrow")
-    new_ids = vocabulary.lookup(Spellings(words["offsets"], view(words["spellings"])))
+    new_ids = vocabulary.lookup(read_words(job.scratch, index)[0])
     shards = {}
     for split in SPLITS:
         if split in arrays:

@@ -7,7 +7,7 @@ the load even and lets one pipeline serve all the phases of a job. It opens no p
 import time
 import uuid
 from collections.abc import Generator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass, field
 from queue import SimpleQueue
@@ -31,19 +31,21 @@ class _Phase:
     is_stopped: bool = False
 
 
-_queues: dict[str, SimpleQueue[tuple[_Phase, tuple[int, Any]] | None]] = {}
+# By pipeline. Where a thread takes a `Future` for its task, it ends and then sets that.
+_queues: dict[str, SimpleQueue[tuple[_Phase, tuple[int, Any]] | Future[None]]] = {}
 
 
 class EmbeddedPipeline:
     """Starts with the first phase, and runs until it is closed."""
 
     def __init__(self, workers: int) -> None:
-        self._workers, self._key = workers, uuid.uuid4().hex
+        self._workers, self._key = workers, ""
         self._thread = ThreadPoolExecutor(1)
         self._pipeline: Future[None] | None = None
 
     def run(self, call: RecordedCall, tasks: list[tuple[int, Any]]) -> Generator[int, None, None]:
         if self._pipeline is None:
+            self._key = uuid.uuid4().hex
             _queues[self._key] = SimpleQueue()
             self._pipeline = self._thread.submit(_serve, import_beam(), self._key, self._workers)
         phase, waiting = _Phase(call), 0
@@ -64,10 +66,13 @@ class EmbeddedPipeline:
             raise
 
     def close(self) -> None:
+        """Wait for the threads to leave their tasks. Beam then winds up in the background."""
         if self._pipeline is not None:
-            for _ in range(self._workers):
-                _queues[self._key].put(None)
-            self._pipeline.exception()
+            farewells = [Future[None]() for _ in range(self._workers)]
+            for farewell in farewells:
+                _queues[self._key].put(farewell)
+            for farewell in farewells:
+                wait([farewell, self._pipeline], return_when=FIRST_COMPLETED)
             self._pipeline = None
             del _queues[self._key]
 
@@ -93,12 +98,14 @@ def _numbers(_: bytes, workers: int) -> list[tuple[int, int]]:
 
 def _work(numbered: tuple[int, Any], key: str) -> None:
     with closing(ChildProcess()) as child:
-        for phase, task in iter(_queues[key].get, None):
+        while not isinstance(taken := _queues[key].get(), Future):
+            phase, task = taken
             try:
                 phase.ended.put(None if phase.is_stopped else _run(phase, task, numbered[0], child))
             except BaseException as error:  # kept as it is: Beam would add its own words and logs
                 phase.is_stopped = True
                 phase.ended.put(error)
+    taken.set_result(None)
 
 
 def _run(phase: _Phase, task: tuple[int, Any], number: int, child: ChildProcess) -> int:

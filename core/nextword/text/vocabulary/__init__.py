@@ -1,6 +1,7 @@
 """The words of a dataset or model, by id, by spelling and by prefix."""
 
 import operator
+from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias, overload
@@ -67,14 +68,20 @@ class Vocabulary(Sequence[str]):
 
     @classmethod
     def from_counts(
-        cls, words: Words, counts: NDArray[np.int64]
+        cls, words: Words, counts: NDArray[np.int64], *, is_sorted: bool = False
     ) -> tuple["Vocabulary", NDArray[np.int64]]:
         """Order distinct words by descending count, then by text; also return the counts by id.
 
-        The words must start with `MARKERS`, which keep their ids.
+        The words must start with `MARKERS`, which keep their ids. `is_sorted` says that the others
+        are in the order of their bytes already.
         """
         spellings = Spellings.of(words)
-        by_spelling = spellings.argsort()
+        if is_sorted:
+            rest, markers = np.arange(len(MARKERS), spellings.size), np.argsort(MARKERS)
+            places = [bisect(rest, MARKERS[at].encode(), key=spellings.spelling) for at in markers]
+            by_spelling = np.insert(rest, places, markers)
+        else:
+            by_spelling = spellings.argsort()
         others = by_spelling[by_spelling >= len(MARKERS)]
         # NumPy radix-sorts 16-bit keys, so clip the counts and re-sort the few that were clipped.
         by_count = others[

@@ -1,6 +1,6 @@
 """Lists of words as two flat arrays, offsets and UTF-8 bytes, and their order by spelling."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -65,15 +65,24 @@ class Spellings(NamedTuple):
         _gather(view(self.text), self.offsets[words], offsets, text)
         return Spellings(frozen(offsets), view(text[:-8]))
 
+    @classmethod
+    def joined(cls, lists: "Sequence[Spellings]") -> "Spellings":
+        return cls.of(pa.concat_arrays([words.to_arrow() for words in lists]))
+
+    def sort_keys(self, words: NDArray[np.int64], depth: int = 0) -> NDArray[np.uint64]:
+        """Return eight bytes of each of `words`, from `depth` on, as numbers that sort alike."""
+        keys = np.empty(len(words), np.uint64)
+        _octets_at(frozen(self.offsets), view(self.text), words, depth, keys)
+        return keys.byteswap(inplace=True)
+
     def argsort(self) -> NDArray[np.int64]:
         """Return the indices that sort the words by their bytes, and so by their code points."""
         order = np.arange(self.size)
         tied = np.arange(self.size)  # the positions in `order` whose words still tie
         group = np.zeros(self.size, np.int64)  # for each of `tied`, the rank of its bytes so far
         for depth in range(0, 8 * _RADIX_ROUNDS, 8):
-            words, octets = order[tied], np.empty(len(tied), np.uint64)
-            _octets_at(frozen(self.offsets), view(self.text), words, depth, octets)
-            rows = np.argsort(octets.byteswap(inplace=True))
+            octets = self.sort_keys(words := order[tied], depth)
+            rows = np.argsort(octets)
             if depth:
                 rows = rows[np.sort(group[rows] << 32 | np.arange(len(rows))) & 0xFFFFFFFF]
             order[tied], octets = words[rows], octets[rows]
