@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from nextword.errors import UserError
 from nextword.executor import Executor, ThreadExecutor
@@ -17,10 +17,11 @@ from nextword.loading import load
 from nextword.model import LanguageModel
 from nextword.ngram import toolkit
 from nextword.ngram.arpa import is_arpa
-from nextword.ngram.arpa.reading import load_arpa
+from nextword.ngram.binary import is_binary, is_model_file
 from nextword.ngram.counting.count_tables import CountTables
 from nextword.ngram.counting.inputs import Locations
 from nextword.ngram.deferred import deferred
+from nextword.ngram.model import MarkovModel
 from nextword.ngram.prune_settings import PruneSettings
 from nextword.ngram.quantized.model import KIND as QUANTIZED
 from nextword.ngram.quantized.model import QuantizedModel
@@ -97,19 +98,21 @@ def build_ngram(
     sentences: Iterable[str] | None = None,
     name: str | None = None,
     promote: bool = False,
+    quantize: bool = False,
     **settings: Unpack[types.NgramKeywords],
-) -> NgramModel:
+) -> MarkovModel:
     """Estimate a model from text files, datasets and counts, or else from `sentences`.
 
-    `out` is a folder, or an ARPA file such as `lm.arpa.gz`. `name` registers the model, and
-    `promote` makes it the champion if it is better.
+    `out` is a folder, an ARPA file such as `lm.arpa.gz`, or a KenLM file such as `lm.bin`.
+    `quantize` stores its values in 8 bits. `name` registers the model, and `promote` makes it the
+    champion if it is better.
     """
     with _job(sources, sentences, out, settings) as (sources, given, executor):
         chosen = read_ngram(given), read_settings(given, PrepareSettings)
-        with built_ngram(sources, out, chosen, executor, name, promote) as stored:
-            if not is_arpa(out):
-                return NgramModel.of_job(stored)
-            return NgramModel(temporary(stored.copy_to)) if executor.is_embedded else _written(out)
+        with built_ngram(sources, out, chosen, executor, name, promote, quantize) as stored:
+            if is_model_file(out) and executor.is_embedded and not quantize:
+                return NgramModel(temporary(stored.copy_to))
+    return cast(MarkovModel, _written(out, quantize))
 
 
 @accepts(TrainSettings, without_defaults=[Recipe])
@@ -196,7 +199,7 @@ def prune(model: PathLike, out: PathLike, **settings: Unpack[types.PruneKeywords
     if executor.is_embedded and not (chosen.max_bytes or chosen.quantize):
         return _made(out, write, executor)
     write(out)
-    return _written(out)
+    return _written(out, chosen.quantize)
 
 
 @accepts(OnnxSettings, BeamSettings)
@@ -204,12 +207,14 @@ def convert(
     source: PathLike,
     out: PathLike,
     *,
+    nemo: bool = False,
     tokenizer: str | None = None,
     **settings: Unpack[types.ConvertKeywords],
 ) -> LanguageModel | None:
-    """Write a folder, ARPA, ONNX, or counts as text or Parquet, as the ending of `out` says.
+    """Write a folder, ARPA, a KenLM file, ONNX, or counts, as the ending of `out` says.
 
-    Returns the model that was written; None for ONNX and counts. `tokenizer` is for an ARPA source.
+    Returns the model that was written; None for ONNX and counts. `nemo` spells subwords in NeMo's
+    coding, and `tokenizer` is for a source that is a file.
     """
     executor = _finishing(settings)
     if is_arpa(out) and toolkit.kind_of(source) != "ngram":  # returning this spares parsing `out`
@@ -219,12 +224,13 @@ def convert(
         source,
         out,
         quantize=onnx.quantize,
+        nemo=nemo,
         tokenizer=tokenizer,
         onnx=onnx if settings.keys() - {"quantize", "workers", "beam_options"} else None,
         executor=executor,
     )
-    if is_arpa(out):
-        return _written(source)
+    if is_model_file(out):
+        return _written(source if is_arpa(out) and not nemo else out, onnx.quantize)
     return None if Folder.at(out).info().is_file else _written(out)
 
 
@@ -286,19 +292,19 @@ def _finishing(settings: Mapping[str, Any]) -> Executor:
     return threads_or_cluster(beam.workers, beam.beam_options)
 
 
-def _written(model: PathLike) -> LanguageModel:
+def _written(model: PathLike, is_quantized: bool = False) -> LanguageModel:
     """Return a model that a job has written. A cluster's is fetched or parsed at its first use."""
     if isinstance(model, LanguageModel):
         return model
-    if is_arpa(model):
-        return deferred(NgramModel, partial(load_arpa, Folder.at(model).uri), model)
+    if is_arpa(model) or (is_binary(model) and is_quantized):
+        return deferred(NgramModel, partial(load, Folder.at(model).uri), model)
     family = {"ngram": NgramModel, QUANTIZED: QuantizedModel}.get(toolkit.kind_of(model) or "")
     return family.of_job(open_stored(model)) if family else load(model)
 
 
 def _made(out: PathLike, write: Callable[[PathLike], object], executor: Executor) -> LanguageModel:
-    """Return what `write` stores. ARPA is written from a temporary model, which is kept."""
-    if not is_arpa(out):
+    """Return what `write` stores. A file is written from a temporary model, which is kept."""
+    if not is_model_file(out):
         write(out)
         return _written(out)
 

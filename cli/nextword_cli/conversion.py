@@ -9,8 +9,9 @@ from nextword.errors import UserError
 from nextword.executor import Executor
 from nextword.loading import load
 from nextword.ngram import toolkit
-from nextword.ngram.arpa import is_arpa, is_arpa_source, refuse_foreign_ending
-from nextword.ngram.model import HistoryModel
+from nextword.ngram.arpa import is_arpa_source, refuse_foreign_ending
+from nextword.ngram.binary import ENDINGS, is_model_file
+from nextword.ngram.model import MarkovModel
 from nextword.progress import note
 from nextword.storage.compression import uncompressed_name
 from nextword.storage.folder import Folder, PathLike
@@ -25,6 +26,7 @@ class Conversion(NamedTuple):
     tokenizer: str | None
     onnx: OnnxSettings | None
     executor: Executor | None
+    nemo: bool = False
 
 
 def convert(
@@ -32,13 +34,14 @@ def convert(
     out: PathLike,
     *,
     quantize: bool = False,
+    nemo: bool = False,
     tokenizer: str | None = None,
     onnx: OnnxSettings | None = None,
     executor: Executor | None = None,
 ) -> toolkit.Written:
-    """Write ARPA, ONNX, a count file (`.txt`, `.parquet`) or a folder, by the ending of `out`.
+    """Write ARPA, a KenLM file, ONNX, a count file or a folder, by the ending of `out`.
 
-    `tokenizer` is for an ARPA source.
+    `tokenizer` is for a source that is a file.
     """
     out = os.fspath(out)
     plain = uncompressed_name(out)
@@ -46,24 +49,28 @@ def convert(
     write = known.write if known and (known.may_compress or plain == out) else _write_model
     if onnx is not None and write is not _write_onnx:
         raise UserError("--form, --sos-id and --eos-id apply to ONNX; end OUT in .onnx.")
-    return write(Conversion(source, out, quantize, tokenizer, onnx, executor))
+    if nemo and write is not _write_model:
+        raise UserError("--nemo applies to n-gram models; end OUT in .arpa or .bin.")
+    return write(Conversion(source, out, quantize, tokenizer, onnx, executor, nemo))
 
 
 def _write_model(asked: Conversion) -> toolkit.Written:
-    """Write ARPA or a folder. The ending of a file that no format writes is refused."""
-    source, out, quantize, tokenizer, _, executor = asked
+    """Write ARPA, a KenLM file or a folder. Another tool's file ending is refused."""
+    source, out, quantize, tokenizer, _, executor, nemo = asked
     if (kind := toolkit.kind_of(source)) == "counts":
         raise UserError(
             f"{os.fspath(source)} holds counts; end OUT in .txt or .parquet, or estimate a model "
             "from them with `nextword ngram`."
         )
     # An exact n-gram model is not loaded, so that a cluster can read it where it lies.
-    if quantize and not is_arpa(out) and not is_arpa_source(source) and kind != "ngram":
+    if quantize and not (is_model_file(out) or is_arpa_source(source) or kind == "ngram" or nemo):
         refuse_foreign_ending(out)
         source = load(source, tokenizer, executor=executor)
-        if not isinstance(source, HistoryModel):
+        if not isinstance(source, MarkovModel):
             return toolkit.summary(quantizing.quantize(source, Folder.at(out), executor))
-    return toolkit.convert(source, out, quantize=quantize, tokenizer=tokenizer, executor=executor)
+    return toolkit.convert(
+        source, out, quantize=quantize, nemo=nemo, tokenizer=tokenizer, executor=executor
+    )
 
 
 def _write_onnx(asked: Conversion) -> toolkit.Written:
@@ -99,6 +106,7 @@ class ExportFormat(NamedTuple):
 EXPORT_FORMATS = {  # by ending; any other name is a model folder
     ".arpa": ExportFormat(_write_model, may_compress=True),
     ".lm": ExportFormat(_write_model, may_compress=True),
+    **dict.fromkeys(ENDINGS, ExportFormat(_write_model)),
     ".onnx": ExportFormat(_write_onnx),
     ".parquet": ExportFormat(_write_counts),
     ".txt": ExportFormat(_write_counts, may_compress=True),

@@ -8,7 +8,8 @@ from nextword.executor import Executor, ThreadExecutor
 from nextword.loading import load
 from nextword.mixture.members import shared_codec
 from nextword.ngram import toolkit
-from nextword.ngram.arpa import is_arpa, refuse_foreign_ending
+from nextword.ngram.arpa import refuse_foreign_ending
+from nextword.ngram.binary import is_model_file
 from nextword.progress import note
 from nextword.query.token_scorer import Text
 from nextword.query_settings import Context
@@ -29,7 +30,7 @@ def mix(
 
     `exact` keeps n-gram models apart too. `context` is how a neural member reads `tune`.
     """
-    if exact and is_arpa(out):
+    if exact and is_model_file(out):
         raise UserError("An exact mixture has no ARPA form; give --out a folder, or drop --exact.")
     refuse_foreign_ending(out)
     toolkit.check_mixing(len(sources), weights, tune)
@@ -40,7 +41,7 @@ def mix(
             tokenizer = shared_codec(models).tokenizer
             if tokenizer != model.codec.tokenizer:
                 note(f"{name} names no tokenizer, so the mixture takes the others' ({tokenizer}).")
-    if is_arpa(out) or (not exact and all(map(toolkit.is_backoff_table, models))):
+    if is_model_file(out) or (not exact and all(map(toolkit.is_backoff_table, models))):
         written = toolkit.mix(models, out, weights=weights, tune=tune, executor=executor)
         note("The mixture is exact for listed n-grams, and approximate where it backs off.")
         return written

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from nextword.executor import Executor
-from nextword.ngram.arpa import is_arpa
+from nextword.ngram.binary import is_model_file
 from nextword.ngram.counting.inputs import Locations
 from nextword.ngram.settings import NgramSettings
 from nextword.storage import dataset
 from nextword.storage.decontaminate import leave_out
 from nextword.storage.folder import Folder, PathLike
-from nextword.storage.manifest import Stored, held_kind
+from nextword.storage.manifest import Stored, held_kind, open_stored
 from nextword.text.reading.files import as_list
 from nextword_pipelines.ngram import exported, store_ngram
 from nextword_pipelines.prepare import PrepareSettings
@@ -24,8 +24,9 @@ def built_ngram(
     executor: Executor,
     name: str | None,
     promote: bool,
+    quantize: bool,
 ) -> Iterator[Stored]:
-    """Yield the stored model. That behind an ARPA file is deleted when the block ends."""
+    """Yield the stored model. The exact one behind a single file is deleted when the block ends."""
     lines: list[str] = []
     if name is not None or promote:
         from nextword_cli import tracked  # which an unnamed model should not wait for
@@ -39,8 +40,11 @@ def built_ngram(
             for number, source in enumerate(as_list(sources))
         ]
     with ExitStack() as stack:
-        if is_arpa(out):
-            stored = stack.enter_context(exported(sources, out, *settings, executor, lines)).stored
+        if quantize or is_model_file(out):
+            exact = stack.enter_context(
+                exported(sources, out, *settings, executor, lines, quantize)
+            )
+            stored = exact.stored if is_model_file(out) else open_stored(out)
         else:
             stored = store_ngram(sources, out, *settings, executor, lines)
         if name is not None:

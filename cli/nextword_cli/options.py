@@ -42,7 +42,11 @@ ARPA_TOKENIZER = argument(
     "the tokenizer of an ARPA or KenLM file (default: that of its side file, or whitespace)",
 )
 HELD_OUT_TEXT = argument("--text", "FILE", "held-out text, or -", required=True)
-NGRAM_OUT = out("MODEL", "a folder, or FILE.arpa or FILE.lm, which may add .gz, .bz2, .xz or .zst")
+NGRAM_OUT = out(
+    "MODEL",
+    "a folder; FILE.arpa or FILE.lm, which may add .gz, .bz2, .xz or .zst; or KenLM's FILE.bin, "
+    "FILE.binary or FILE.klm",
+)
 JSON = switch("--json", "print one JSON object per result")
 PROMOTE = switch("--promote", "make the new version the champion if it is better")
 WORKERS = argument("--workers", "N", "tasks at a time (default: the usable cores)", type=int)

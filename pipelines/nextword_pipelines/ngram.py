@@ -10,6 +10,7 @@ from typing import Any
 from nextword.errors import UserError
 from nextword.executor import Executor, Job
 from nextword.ngram.arpa import is_arpa, refuse_foreign_ending
+from nextword.ngram.binary import is_binary, is_model_file
 from nextword.ngram.counting.count_tables import CountTables
 from nextword.ngram.counting.inputs import (
     COUNT_FILE_SETTINGS,
@@ -62,7 +63,7 @@ def build_arpa(
     *,
     executor: Executor | None = None,
 ) -> Manifest:
-    """As `build_ngram`, to an ARPA file. Returns the manifest of the model behind it."""
+    """As `build_ngram`, to an ARPA or KenLM file. Returns the manifest of the model behind it."""
     with exported(sources, out, settings, text_settings, executor) as model:
         return model.stored.manifest
 
@@ -75,23 +76,25 @@ def exported(
     text_settings: PrepareSettings | None,
     executor: Executor | None,
     exclude_lines: Sequence[str] = (),
+    quantize: bool = False,
 ) -> Iterator[NgramModel]:
-    """Write an ARPA file, and yield the model behind it, whose folder is then deleted."""
-    from nextword.ngram.arpa.writing import export_arpa
+    """Write a file or a quantised folder. Yield the exact model, whose folder is then deleted."""
+    from nextword.ngram.binary.writing import check_order
+    from nextword.ngram.toolkit import check_destination, deliver_exact
 
     settings, executor = settings or NgramSettings(), executor or BeamExecutor()
     if not smoother_class(settings).traits(settings.order or 2).has_arpa_form:
         raise UserError(
             f"A model with {settings.smoothing} smoothing has no exact ARPA form; give --out a "
-            "folder, or choose kneser-ney, witten-bell or katz."
+            f"folder{' without --quantize' * quantize}, or choose kneser-ney, witten-bell or katz."
         )
-    target = Folder.at(out)
-    if target.exists() and not target.info().is_file:
-        raise UserError(f"{target} is a folder; give --out another name.")
-    work = work_folder(target, "model")
+    check_destination(out, quantize)
+    if is_binary(out):
+        check_order(settings.order, out)
+    work = work_folder(target := Folder.at(out), "model")
     stored = store_ngram(sources, work, settings, text_settings, executor, exclude_lines)
     model = NgramModel.of_job(stored)
-    export_arpa(model.stored, target.uri, executor)
+    deliver_exact(model.stored, target.uri, quantize, executor)
     yield model
     work.delete()
     model.stored.root.delete()  # its copy, if `out` is in an object store
@@ -113,8 +116,8 @@ def store_ngram(
 
 
 def check_model_folder(out: PathLike | Folder) -> Folder:
-    if is_arpa((root := Folder.at(out)).uri):
-        raise UserError(f"{out} names an ARPA file; give a folder, or call build_arpa.")
+    if is_model_file((root := Folder.at(out)).uri):
+        raise UserError(f"{out} names an ARPA or KenLM file; give a folder, or call build_arpa.")
     refuse_foreign_ending(root.uri)
     return root
 

@@ -7,7 +7,7 @@ from nextword.ngram.settings import CountSettings, NgramSettings
 from nextword.progress import note
 from nextword.text.settings import CorpusSettings
 from nextword_cli import options
-from nextword_cli.flags import argument, command, flags_for, read_settings
+from nextword_cli.flags import argument, command, flags_for, read_settings, switch
 from nextword_cli.printing import print_json, print_written
 from nextword_pipelines.prepare import PrepareSettings
 
@@ -42,6 +42,7 @@ def count_command(args: Namespace) -> None:
     options.NGRAM_OUT,
     argument("--name", "NAME", "register the model under this name"),
     options.PROMOTE,
+    switch("--quantize", "store values in 8 bits: a compact folder, or KenLM's trie"),
     flags_for(NgramSettings, title="n-grams"),
     *options.PREPARING,
     options.JSON,
@@ -56,7 +57,8 @@ def ngram_command(args: Namespace) -> None:
     from nextword.storage.manifest import Stored
     from nextword_cli.named_ngram import built_ngram
 
-    with built_ngram(args.sources, args.out, settings, executor, args.name, args.promote) as stored:
+    how = executor, args.name, args.promote, args.quantize
+    with built_ngram(args.sources, args.out, settings, *how) as stored:
         manifest = stored.manifest
     note(ngram_report(args.out, Stored(Folder.at(args.out), manifest)))
     if args.json:

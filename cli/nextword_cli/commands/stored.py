@@ -71,10 +71,12 @@ def mix_command(args: Namespace) -> None:
     argument(
         "out",
         "OUT",
-        "by its ending: .arpa or .lm (compressed or not) for an n-gram model, .onnx for a "
-        "recurrent one, .parquet or .txt for counts; any other name is a folder",
+        "by its ending: .arpa or .lm (compressed or not) or KenLM's .bin, .binary or .klm for an "
+        "n-gram model, .onnx for a recurrent one, .parquet or .txt for counts; any other name is "
+        "a folder",
     ),
-    switch("--quantize", "store values in 8 bits: a compact folder or ONNX"),
+    switch("--quantize", "store values in 8 bits: a compact folder, KenLM's trie or ONNX"),
+    switch("--nemo", "spell a subword n-gram model's tokens in NeMo's coding, chr(id + 100)"),
     options.ARPA_TOKENIZER,
     options.JSON,
     *options.BEAM,
@@ -89,6 +91,7 @@ def convert_command(args: Namespace) -> None:
         args.source,
         args.out,
         quantize=args.quantize,
+        nemo=args.nemo,
         tokenizer=args.tokenizer,
         onnx=read_settings(args, OnnxSettings) if is_onnx_given else None,
         executor=threads_or_cluster(args.workers, args.beam_options),

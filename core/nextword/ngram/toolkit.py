@@ -1,7 +1,8 @@
 """What can be done with a finished n-gram model: convert, quantise, prune and mix it.
 
-A source is a loaded model or anything that `nextword.load` takes. `out` is a model folder, or an
-ARPA file if it ends in `.arpa` or `.lm`, with or without `.gz`, `.bz2`, `.xz` or `.zst`.
+A source is a loaded model or anything that `nextword.load` takes. `out` is a model folder; an ARPA
+file if it ends in `.arpa` or `.lm`, with or without `.gz`, `.bz2`, `.xz` or `.zst`; or a KenLM
+binary file if it ends in `.bin`, `.binary` or `.klm`.
 """
 
 import json
@@ -24,10 +25,13 @@ from nextword.model import LanguageModel
 from nextword.ngram.arpa import is_arpa, is_arpa_source, refuse_foreign_ending
 from nextword.ngram.arpa.reading import read_arpa
 from nextword.ngram.arpa.writing import export_arpa, require_arpa_form
-from nextword.ngram.binary import is_binary_source
+from nextword.ngram.binary import is_binary, is_binary_source, is_model_file
+from nextword.ngram.binary.probing_model import KIND as PROBING
 from nextword.ngram.binary.probing_model import ProbingModel
+from nextword.ngram.binary.writing import copy_binary, write_binary
 from nextword.ngram.mixing import mix_models
 from nextword.ngram.model import HistoryModel
+from nextword.ngram.nemo import in_nemo_coding
 from nextword.ngram.prune_settings import PruneSettings
 from nextword.ngram.pruning import most_phases, pruning
 from nextword.ngram.quantized.build import QUANTIZING_PHASES, quantize_model
@@ -40,7 +44,7 @@ from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.progress import note
 from nextword.query.token_scorer import Text
 from nextword.storage.folder import Folder, PathLike
-from nextword.storage.large_file import work_folder
+from nextword.storage.large_file import refuse_folder, work_folder
 from nextword.storage.lineage import Origins
 from nextword.storage.manifest import Stored, held_kind, open_stored
 from nextword.storage.output import Output, check_claimable
@@ -61,19 +65,28 @@ def convert(
     out: PathLike,
     *,
     quantize: bool = False,
+    nemo: bool = False,
     tokenizer: str | None = None,
     executor: Executor | None = None,
 ) -> Written:
-    """Write an n-gram model as a folder, a quantised folder or ARPA, or copy any other model.
+    """Write an n-gram model as a folder, ARPA or a KenLM file, or copy any other model.
 
-    `tokenizer` is for an ARPA source.
+    `nemo` spells its subwords in NeMo's coding. `tokenizer` is for a source that is a file.
     """
     executor = executor or ThreadExecutor()
-    if quantize or is_arpa(out):
-        _check_destination(out, quantize)
-        purpose = "quantised" if quantize else "written as ARPA"
+    if nemo:
+        source = in_nemo_coding(_tree(source, "coded for NeMo", tokenizer, ThreadExecutor()))
+        tokenizer = None
+    if quantize or is_model_file(out):
+        check_destination(out, quantize)
+        if is_binary(out) and not quantize and kind_of(source) != layout.KIND:
+            source, tokenizer = load(source, tokenizer), None
+            if isinstance(source, ProbingModel):
+                return Written(copy_binary(source, out), Folder.at(out).info().size)
+        form = "written as a KenLM file" if is_binary(out) else "written as ARPA"
+        purpose = "quantised" if quantize else form
         with _exact(source, out, purpose, tokenizer, executor) as model:
-            return _deliver_exact(model.stored, out, quantize, executor)
+            return deliver_exact(model.stored, out, quantize, executor)
     refuse_foreign_ending(out)
     executor = _on_this_machine(executor, "Importing or copying a model")
     is_file = not isinstance(source, LanguageModel) and is_arpa_source(source)
@@ -97,9 +110,9 @@ def prune(
 ) -> Written:
     """Drop words, the n-grams that matter least, or those above an order."""
     executor = executor or ThreadExecutor()
-    if settings.max_bytes and not is_arpa(out) and kind_of(source) == QUANTIZED:
+    if settings.max_bytes and not is_model_file(out) and kind_of(source) == QUANTIZED:
         settings = replace(settings, quantize=True)
-    _check_destination(out, settings.quantize)
+    check_destination(out, settings.quantize)
     with _exact(source, out, "pruned", tokenizer, executor) as model:
         build = pruning(model, settings, partial(_size_as, Folder.at(out), settings.quantize))
         return _deliver(out, build, executor, settings.quantize, most_phases(model, settings))
@@ -107,8 +120,8 @@ def prune(
 
 def _size_as(out: Folder, quantize: bool, stored: Stored, work: Folder, executor: Executor) -> int:
     """Return the bytes that an exact model would take at `out`, whose lineage records that path."""
-    if is_converted := quantize or is_arpa(out.uri):
-        _deliver_exact(stored, (work / out.uri.rpartition("/")[2]).uri, quantize, executor)
+    if is_converted := quantize or is_model_file(out.uri):
+        deliver_exact(stored, (work / out.uri.rpartition("/")[2]).uri, quantize, executor)
     files = (work if is_converted else stored.root).listing(recursive=True)
     return sum(file.size or 0 for file in files) + 2 * len(json.dumps(out.uri))
 
@@ -124,7 +137,7 @@ def mix(
     """Interpolate n-gram models into one, by given `weights` or by those that suit a text best."""
     executor = executor or ThreadExecutor()
     given = check_mixing(len(sources), weights, tune)
-    _check_destination(out)
+    check_destination(out)
     models = [_tree(source, "mixed into one table", None, executor) for source in sources]
     chosen = tuned_weights(models, tune or "") if given is None else given
     written = _deliver(out, partial(mix_models, models, chosen), executor)
@@ -191,6 +204,8 @@ def _exact(
 
 def kind_of(source: PathLike) -> str | None:
     """Return the kind of a model that is open, or of a stored folder, without opening it."""
+    if isinstance(source, ProbingModel):  # whose `stored` would read the whole file
+        return PROBING
     if isinstance(source, LanguageModel):
         return source.stored.manifest.kind if source.stored else None
     is_folder = not (os.fspath(source).startswith("models:") or Folder.at(source).info().is_file)
@@ -204,29 +219,35 @@ def _on_this_machine(executor: Executor, what: str) -> Executor:
     return ThreadExecutor(executor.workers)
 
 
-def _check_destination(out: PathLike, quantize: bool = False) -> None:
+def check_destination(out: PathLike, quantize: bool = False) -> None:
     refuse_foreign_ending(out)
-    if not is_arpa(out):
+    if is_model_file(out):
+        refuse_folder(Folder.at(out))
+    else:
         check_claimable(Folder.at(out), QUANTIZED if quantize else layout.KIND)
-    elif quantize:
-        raise UserError(f"A quantised model is a folder, and {out} names an ARPA file; rename it.")
+    if quantize and is_arpa(out):
+        raise UserError(f"A quantised model is a folder or FILE.bin, and {out} is ARPA; rename it.")
 
 
 def _deliver(
     out: PathLike, build: Build, executor: Executor, quantize: bool = False, phases: int = 0
 ) -> Written:
     """Write the exact model that `build` stores, in the form that `out` and `quantize` ask for."""
-    if not (quantize or is_arpa(out)):
+    if not (quantize or is_model_file(out)):
         return summary(_store(Folder.at(out), build, executor, phases))
     if executor.is_embedded:
-        return _deliver_exact(temporary(lambda to: build(to, executor)), out, quantize, executor)
+        return deliver_exact(temporary(lambda to: build(to, executor)), out, quantize, executor)
     exact = _store(work_folder(Folder.at(out), "model"), build, executor, phases)
-    written = _deliver_exact(exact, out, quantize, executor)
+    written = deliver_exact(exact, out, quantize, executor)
     exact.root.delete()
     return written
 
 
-def _deliver_exact(stored: Stored, out: PathLike, quantize: bool, executor: Executor) -> Written:
+def deliver_exact(stored: Stored, out: PathLike, quantize: bool, executor: Executor) -> Written:
+    if is_binary(out):
+        workers = _on_this_machine(executor, "Writing a KenLM file").workers
+        counts = write_binary(NgramModel(stored.on_disk()), out, quantize, workers)
+        return Written(counts, Folder.at(out).info().size)
     if not quantize:
         return Written(*export_arpa(stored, out, executor))
     build = partial(quantize_model, UnopenedModel(stored))

@@ -12,7 +12,7 @@ LOG10_ZERO = -99.0  # what the format writes for a probability of 0
 
 # The endings of other tools' model files, and of tables and archives.
 _FOREIGN_ENDING = re.compile(
-    r"\.(bin|binary|klm|kenlm|trie|probing|mmap|[biq]lm|[ciq]arpa|fst|far|mdl|dmp|dmp32|scorer|nemo"
+    r"\.(kenlm|trie|probing|mmap|[biq]lm|[ciq]arpa|fst|far|mdl|dmp|dmp32|scorer|nemo"
     r"|pt|pth|ckpt|safetensors|gguf|ggml|h5|pb|tflite|onnx|ort|npy|npz|pkl|pickle"
     r"|jsonl?|[ct]sv|parquet|arrow|zip|7z|tar|tgz)$",
     re.IGNORECASE,
@@ -32,12 +32,12 @@ def is_arpa_source(location: str | os.PathLike[str]) -> bool:
 
 
 def refuse_foreign_ending(out: str | os.PathLike[str]) -> None:
-    """Refuse a name such as `lm.gz` or `lm.bin`, where the user expects a file, not a folder."""
+    """Refuse a name such as `lm.gz` or `lm.fst`, where the user expects a file, not a folder."""
     name = os.fspath(out)
     if not is_arpa(name) and (_FOREIGN_ENDING.search(name) or uncompressed_name(name) != name):
         raise UserError(
             f"nextword cannot write a model as a {os.path.splitext(name)[1]} file; give a folder, "
-            "or FILE.arpa or FILE.arpa.gz, which KenLM's build_binary and other tools read."
+            "FILE.arpa or FILE.arpa.gz, or FILE.bin for KenLM's binary form."
         )
 
 

@@ -3,12 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from nextword.arrays.indexing import translate
 from nextword.errors import UserError
 from nextword.ngram.arpa import LOG10_ZERO, NATS_PER_LOG10
 from nextword.ngram.binary.header import LARGEST_LOG10
 from nextword.ngram.binary.words import FileWords, hashes_of
 from nextword.ngram.tree.flat_ngrams import ngram_counts
-from nextword.ngram.tree.layout import Values
+from nextword.ngram.tree.layout import Index, Values
 from nextword.ngram.tree.model import NgramModel
 from nextword.ngram.tree.sharding import Records
 from nextword.text.vocabulary import UNK, Vocabulary
@@ -49,6 +50,10 @@ class Export:
         self.old_ids = np.argsort(words.hashes if by_hash else words.hashes > 0, kind="stable")
         self.new_ids = np.argsort(self.old_ids).astype(np.uint32)
         self.words = words.take(self.old_ids)
+
+    def renumbered(self, ids: Index) -> Index:
+        translate(copy := np.array(ids), self.new_ids)
+        return copy
 
     def unigram_values(self) -> tuple[Values, Values]:
         """Return the log10 probabilities and back-offs, by the file's ids."""

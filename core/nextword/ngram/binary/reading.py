@@ -11,7 +11,7 @@ from nextword.ngram.binary.header import FORM_NAMES, PROBING, BinaryFile, Header
 from nextword.ngram.binary.probing_model import ProbingModel
 from nextword.ngram.binary.trie_levels import Trie
 from nextword.ngram.binary.words import FileWords
-from nextword.ngram.binary.writing import check_order, write_sections
+from nextword.ngram.binary.writing import check_order, sections
 from nextword.ngram.model import MarkovModel
 from nextword.ngram.tokenizer_file import Side, choose_tokenizer, read_sides
 from nextword.ngram.tree import flat_ngrams, layout
@@ -51,7 +51,7 @@ def _hashed(trie: Trie, model: NgramModel, sides: list[Side], executor: Executor
     export = Export(model, FileWords(hashes, None), by_hash=False)
     check_order(len(export.counts), trie.file.file.uri)
     header = Header(PROBING, export.counts, has_words=False)
-    content = mapped(lambda stream: write_sections(stream, export, header, executor.workers))
+    content = mapped(lambda stream: stream.writelines(sections(export, header, executor.workers)))
     return ProbingModel(BinaryFile(trie.file.file, content), sides)
 
 
@@ -82,10 +82,8 @@ def _read_trie(trie: Trie, sides: list[Side], executor: Executor, out: Folder) -
                     ngrams = _with_stand_in(ngrams, row, marker)
             return flat_ngrams.spill(output, f"{length}-{start}", order, ngrams)
 
-        counts, spilled = (
-            enumerate(trie.counts[1:], 2),
-            [flat_ngrams.spill(output, "1", order, first)],
-        )
+        spilled = [flat_ngrams.spill(output, "1", order, first)]
+        counts = enumerate(trie.counts[1:], 2)
         tasks = [(n, start) for n, count in counts for start in range(0, count, TASK_NGRAMS)]
         with Progress("read trie", sum(trie.counts[1:]), "n-grams") as progress:
             for part in map_in_order(spill, tasks, executor.workers):

@@ -32,7 +32,6 @@ from nextword.ngram.tree import flat_ngrams
 from nextword.ngram.tree.layout import NO_WORD, Bounds, Level, Values
 from nextword.ngram.tree.levels import levels_from_records
 from nextword.ngram.tree.sharding import write_scattered
-from nextword.progress import Progress
 from nextword.storage.folder import Folder
 from nextword.storage.temporary import scratch_folder
 
@@ -114,7 +113,7 @@ class _PackedOrder:
 
 
 def trie_sections(export: Export, header: Header, workers: int) -> Iterator[tuple[Any, int]]:
-    """Yield the sections between the header and the words, each with its number of n-grams."""
+    """Yield the bytes between the header and the words, with the n-grams done since the last."""
     words, top = header.counts[0], len(header.counts)
     books = [_Codebooks(export, order) for order in range(2, top + 1)]
     orders = [_PackedOrder(header, order) for order in range(2, top + 1)]
@@ -123,6 +122,7 @@ def trie_sections(export: Export, header: Header, workers: int) -> Iterator[tupl
         children[roots.words.astype(np.int64) + 1] = np.diff(roots.first_child)
         for packed, level in zip(orders, levels, strict=True):
             packed.append(level)
+        yield b"", sum(len(level.words) for level in levels)
     unigrams["log10"][:words], unigrams["backoff"][:words] = export.unigram_values()
     unigrams["first_child"] = children.cumsum()
     front = [
@@ -138,7 +138,7 @@ def trie_sections(export: Export, header: Header, workers: int) -> Iterator[tupl
         if not packed.is_top:
             yield (pointers := packed.pointer_section(position)), 0
             position += len(pointers)
-        yield packed.packed, packed.count
+        yield packed.packed, 0
         position += len(packed.packed)
 
 
@@ -151,26 +151,22 @@ def _sorted_parts(export: Export, books: list[_Codebooks], workers: int) -> Iter
         for words in (level.successors for level in model.levels(shard))
     ]
     bounds = flat_ngrams.plan([export.new_ids.view(np.int32)[own] for own in samples], ngrams)
-    with scratch_folder() as scratch, Progress("sort n-grams", 2 * ngrams, "steps") as progress:
+    with scratch_folder() as scratch:
         scratch.require_space(ngrams * (2 * top + 6))
-        names, scatter = [], partial(_scatter, export, books, bounds, scratch)
-        for shard, size in enumerate(map_in_order(scatter, range(model.shards), workers)):
-            names.append(str(shard))
-            progress.advance(size)
+        scatter = partial(_scatter, export, books, bounds, scratch)
+        names = list(map_in_order(scatter, range(model.shards), workers))
 
         def grow(part: int) -> list[Level]:
             return levels_from_records(
                 *flat_ngrams.gather(scratch, names, len(bounds), part, top + 1)
             )
 
-        for levels in map_in_order(grow, range(len(bounds)), workers):
-            yield levels
-            progress.advance(sum(len(level.words) for level in levels[1:]))
+        yield from map_in_order(grow, range(len(bounds)), workers)
 
 
 def _scatter(
     export: Export, books: list[_Codebooks], bounds: Bounds, scratch: Folder, shard: int
-) -> int:
+) -> str:
     levels, parts = export.model.levels(shard), []
     for order, book in enumerate(books, 2):
         ngrams = flat_ngrams.checked_records(export.model, levels, order)
@@ -183,9 +179,8 @@ def _scatter(
         parts.append(
             (records, book.codes(np.array(levels[order - 2].logprobs), backoffs, is_context))
         )
-    return sum(
-        write_scattered(scratch, str(shard), bounds, *flat_ngrams.stacked(parts, len(books) + 2))
-    )
+    write_scattered(scratch, str(shard), bounds, *flat_ngrams.stacked(parts, len(books) + 2))
+    return str(shard)
 
 
 @kernel

@@ -3,10 +3,10 @@
 Text can be turned into ids, so it can be scored. Whatever needs a word's spelling is refused.
 """
 
-from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
+import xxhash
 
 from nextword.errors import UserError
 from nextword.jit.byte_ops import view
@@ -14,7 +14,7 @@ from nextword.ngram.binary.probing_tables import ProbingTables
 from nextword.ngram.binary.words import hashes_of
 from nextword.text.codec import Codec, Encoded
 from nextword.text.vocabulary import BOS, EOS, UNK, Vocabulary, Words, marker_table
-from nextword.text.vocabulary.spellings import Spellings, to_utf8
+from nextword.text.vocabulary.spellings import Spellings
 from nextword.text.vocabulary.word_table import Ids
 
 
@@ -24,6 +24,7 @@ class UnspelledVocabulary(Vocabulary):
     def __init__(self, tables: ProbingTables) -> None:
         self._tables, self.unk_id = tables, 0
         self.bos_id, self.eos_id = self.lookup([BOS, EOS]).tolist()
+        self.fingerprint = xxhash.xxh3_64_hexdigest(tables.words.hashes.data)
 
     def __len__(self) -> int:
         return len(self._tables.words.hashes)
@@ -48,15 +49,16 @@ class UnspelledVocabulary(Vocabulary):
 
 
 class UnspelledCodec(Codec):
-    def encode(self, lines: Sequence[str], eos: bool = True, *, spell_unk: bool = False) -> Encoded:
+    def encode_text(
+        self, text: bytes, count: int, eos: bool = True, *, spell_unk: bool = False
+    ) -> Encoded:
         """Encode with a vocabulary of just the known words of these lines, and renumber."""
-        text = to_utf8("".join(line.replace("\n", " ") + "\n" for line in lines))
-        tidied = self.tokenizer.tidy(text, True, np.empty(len(lines), np.int64))
+        tidied = self.tokenizer.tidy(text, True, np.empty(count, np.int64))
         table = marker_table()
         table.add_text(view(self.tokenizer.separate(tidied)), False)
         words = Spellings(*table.arrays()[2:])
         ids = self.vocabulary.lookup(words)
         known = np.append(0, np.flatnonzero(ids))
         codec = Codec(self.tokenizer, Vocabulary.from_words(words.take(known), UNK))
-        encoded = codec.encode(lines, eos, spell_unk=spell_unk)
+        encoded = codec.encode_text(text, count, eos, spell_unk=spell_unk)
         return encoded._replace(ids=ids[known][encoded.ids])

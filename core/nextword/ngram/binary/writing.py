@@ -1,14 +1,12 @@
 """Writes a model as a KenLM binary file, with the tokenizer's side file."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
+from nextword.arrays.memory import keep_freed_memory
 from nextword.errors import UserError
-from nextword.executor import usable_cores
-from nextword.ngram.arpa.writing import require_arpa_form
 from nextword.ngram.binary.export import Export, file_words
 from nextword.ngram.binary.header import PROBING, QUANTISED_ARRAY_TRIE, Header
 from nextword.ngram.binary.probing_model import ProbingModel
@@ -18,9 +16,11 @@ from nextword.ngram.tokenizer_file import create_model_file
 from nextword.ngram.tree.model import NgramModel
 from nextword.progress import Progress, note
 from nextword.storage.folder import Folder, PathLike
+from nextword.storage.staging import begin_flush
 
 _KENLM_MAX_ORDER = 6  # unless it is compiled with a higher one
 _LEAST_BYTES = {PROBING: 18, QUANTISED_ARRAY_TRIE: 2}  # of an n-gram
+_FLUSH_BITS = 25  # The disk starts on every 32 MiB, so that little is left to wait for at the end.
 
 
 def check_order(order: int | None, out: PathLike) -> None:
@@ -31,18 +31,19 @@ def check_order(order: int | None, out: PathLike) -> None:
         )
 
 
-def write_binary(
-    model: NgramModel, out: PathLike, *, quantize: bool = False, workers: int | None = None
-) -> list[int]:
+def write_binary(model: NgramModel, out: PathLike, quantize: bool, workers: int) -> list[int]:
     """Write the probing form, or the quantised trie. Return the number of n-grams of each order."""
-    require_arpa_form(model, "written as a KenLM file")
     file, export = Folder.at(out), Export(model, file_words(model.vocabulary), by_hash=quantize)
     check_order(len(export.counts), out)
     header = Header(QUANTISED_ARRAY_TRIE if quantize else PROBING, export.counts)
     file.require_space(least := _LEAST_BYTES[header.form] * sum(export.counts))
     file.require_file_size(least)
     with create_model_file(file, model.codec.tokenizer, export.words.fingerprint) as stream:
-        write_sections(stream, export, header, workers or usable_cores())
+        for section in sections(export, header, workers):
+            start = stream.tell()
+            stream.write(section)
+            if file.is_local and stream.tell() >> _FLUSH_BITS > start >> _FLUSH_BITS:
+                begin_flush(stream.fileno())
     if len(export.counts) > _KENLM_MAX_ORDER:
         note(
             f"{out} is of order {len(export.counts)}. KenLM loads it only if it was compiled with "
@@ -60,19 +61,14 @@ def copy_binary(model: ProbingModel, out: PathLike) -> list[int]:
     return model.ngrams
 
 
-def write_sections(stream: IO[bytes], export: Export, header: Header, workers: int) -> None:
-    """Each section is written while the next one is built."""
+def sections(export: Export, header: Header, workers: int) -> Iterator[Any]:
+    """Yield the whole file, as buffers."""
+    keep_freed_memory()
+    yield header.to_bytes()
+    tables = probing_sections if header.is_probing else trie_sections
     with Progress("write binary", sum(header.counts), "n-grams") as progress:
-        with ThreadPoolExecutor(1) as writer:
-            written = writer.submit(stream.write, header.to_bytes())
-            for section, ngrams in _sections(export, header, workers):
-                written.result()
-                written = writer.submit(stream.write, section)
-                progress.advance(ngrams)
-        written.result()
-
-
-def _sections(export: Export, header: Header, workers: int) -> Iterator[tuple[Any, int]]:
-    yield from (probing_sections if header.is_probing else trie_sections)(export, header, workers)
+        for section, ngrams in tables(export, header, workers):
+            yield section
+            progress.advance(ngrams)
     if spellings := export.words.spellings:
-        yield np.insert(spellings.text, spellings.offsets[1:], 0), 0
+        yield np.insert(spellings.text, spellings.offsets[1:], 0)
