@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -71,6 +71,10 @@ class Corpus:
         self.lineages: list[dict[str, Any]] = [
             {"uri": each.stored.root.uri, "fingerprint": each.fingerprint} for each in self.datasets
         ]
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """A copy for another process opens its own files."""
+        return Corpus, tuple(getattr(self, field.name) for field in fields(self))
 
     @property
     def inputs(self) -> dict[str, Any]:

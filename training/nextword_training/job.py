@@ -24,6 +24,7 @@ from nextword_training.recipes.named import requested_values
 from nextword_training.recipes.settings import Recipe
 from nextword_training.settings import TrainSettings
 
+KIND = "neural"
 _SHAPE_KEYS = [field.name for field in fields(NetworkConfig) if "dropout" not in field.name]
 
 
@@ -57,20 +58,28 @@ class Job:
     ) -> None:
         opened, self.settings = open_datasets(datasets), settings
         self.fixed = requested_values(settings.recipe, settings.set)
-        self._parent = parent = open_parent(settings) if settings.init else None
+        parent = open_parent(settings) if settings.init else None
         self.corpus = Corpus(opened, weights, settings, parent.codec if parent else None)
-        self.inputs, made_from = self.corpus.inputs, {"dataset": [each.stored for each in opened]}
-        if parent and parent.stored:
-            made_from["parent"] = [parent.stored]
-            self.inputs["initial model"] = parent.stored.content_fingerprint
+        self._parent = parent.network if parent else None
+        self._parents = [parent.stored] if parent and parent.stored else []
+        if parent:
             self.fixed |= {key: to_dict(parent.network.config)[key] for key in _SHAPE_KEYS}
             if settings.add_words and self.fixed["softmax"] == "adaptive":  # keeps its clusters
                 ranked = len(parent.vocabulary) - 1
                 self.fixed["cutoffs"] = [rank for rank in self.fixed["cutoffs"] if rank < ranked]
-        self.origins = Origins(made_from)
         limits = ["seed", "max_steps", "max_minutes", "vocab_size", "vocab_min_count"]
         limits += ["add_words"] * settings.add_words
         self.request = self.fixed | {key: getattr(settings, key) for key in limits}
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        parent = {"initial model": self._parents[0].content_fingerprint} if self._parents else {}
+        return self.corpus.inputs | parent
+
+    @property
+    def origins(self) -> Origins:
+        datasets = [dataset.stored for dataset in self.corpus.datasets]
+        return Origins({"dataset": datasets, "parent": self._parents})
 
     def leave_out(self, lines: Sequence[str]) -> None:
         """Skip these sentences. That does not make it another request."""
@@ -118,7 +127,7 @@ class Job:
             network = blank_network(recipe, words.codec)
         counts = torch.from_numpy(words.counts)
         if self._parent:
-            inherit(network, self._parent.network, counts, words.codec.vocabulary.unk_id)
+            inherit(network, self._parent, counts, words.codec.vocabulary.unk_id)
         else:
             initialise(network, recipe, counts, seed)
         return network

@@ -26,6 +26,7 @@ from nextword_training.distributed.group import Ranks, join_ranks, usable_gpus
 from nextword_training.distributed.launch import launch
 from nextword_training.distributed.place import launched_place
 from nextword_training.distributed.signals import StopRequest, on_stop_signals, stop_error
+from nextword_training.job import KIND as KIND
 from nextword_training.job import Job
 from nextword_training.logs.report import Report, duration, perplexity
 from nextword_training.logs.run_log import CHART, SAMPLES, RunLog
@@ -44,8 +45,6 @@ from nextword_training.request import (
 )
 from nextword_training.settings import TrainSettings
 from nextword_training.step import Step
-
-KIND = "neural"
 
 
 def train(

@@ -31,11 +31,6 @@ class Families(UserDict[str, str]):
         added = metadata.entry_points(group=GROUP).names - self.data.keys()
         return iter([*self.data, *sorted(added)])
 
-    def distribution(self, name: str) -> str | None:
-        """Return the requirement that installs a package's cell, or None for a built-in one."""
-        entry = None if name in self.data else self._entry(name)
-        return f"{entry.dist.name}=={entry.dist.version}" if entry and entry.dist else None
-
     def _entry(self, name: str) -> metadata.EntryPoint | None:
         entries = list(metadata.entry_points(group=GROUP, name=name))
         if len(values := sorted({entry.value for entry in entries})) > 1:

@@ -80,7 +80,7 @@ class StreamBatches(Batches):
         lane_tokens = self.steps_per_epoch * window
         rotation, salt = np.random.default_rng([self.seed, epoch]).integers([size, 2**62]).tolist()
         rotation, stream = rotation * self.shift, self.stream.of_epoch(self.seed, epoch)
-        block_steps = max(1, _BLOCK_TOKENS // (self.lanes * window))
+        block_steps = max(1, _BLOCK_TOKENS // (len(own) * window))
         for step in range(first_step, self.steps_per_epoch, block_steps):
             steps = min(block_steps, self.steps_per_epoch - step)
             along = np.arange(step * window, (step + steps) * window)[:, None]

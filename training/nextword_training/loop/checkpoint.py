@@ -27,7 +27,7 @@ class Checkpoint:
             for group, named in self.groups.items()
             for name, tensor in named.items()
         }
-        facts = self.facts | {"format_version": FORMAT_VERSION, "xxh3": _checksum(tensors)}
+        facts = self.facts | {"format_version": FORMAT_VERSION, "xxh3": checksum(tensors)}
         tensors["facts"] = torch.tensor(list(json.dumps(facts).encode()), dtype=torch.uint8)
         with folder.create(CHECKPOINT) as stream:
             stream.write(safetensors.torch.save(tensors))
@@ -39,7 +39,7 @@ class Checkpoint:
         try:
             tensors = safetensors.torch.load(folder.read_bytes(CHECKPOINT))
             facts = json.loads(tensors.pop("facts").numpy().tobytes())
-            if facts["xxh3"] != _checksum(tensors):
+            if facts["xxh3"] != checksum(tensors):
                 raise ValueError
         except (safetensors.SafetensorError, KeyError, ValueError):
             raise UserError(
@@ -52,7 +52,7 @@ class Checkpoint:
         return cls(facts, groups)
 
 
-def _checksum(tensors: dict[str, Tensor]) -> str:
+def checksum(tensors: dict[str, Tensor]) -> str:
     digest = xxhash.xxh3_128()
     for name in sorted(tensors):
         digest.update(tensors[name].numpy().ravel().data)
