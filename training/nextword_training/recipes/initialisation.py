@@ -41,7 +41,8 @@ def inherit(network: Network, parent: Network, counts: Tensor, unk_id: int) -> N
     """Copy the parent's weights. Words that it lacks start as copies of its unknown word.
 
     So the network reads all text as the parent did. Under a full softmax the new words share the
-    unknown word's probability by their counts; under an adaptive one they join the last cluster.
+    unknown word's probability by their counts, after it has been raised to about their frequency.
+    Under an adaptive one they join the last cluster.
     """
     network.take_weights(parent.weights())
     network.output.scale.fill_(1)
@@ -58,3 +59,20 @@ def inherit(network: Network, parent: Network, counts: Tensor, unk_id: int) -> N
         shares = (counts[sharing] + 0.5) / (counts[sharing] + 0.5).sum()
         output.weight[known:] = output.weight[unk_id]
         output.bias[sharing] = output.bias[unk_id] + shares.log().float()
+        output.bias[sharing] += _shortfall(network, sharing, counts)
+
+
+def _shortfall(network: Network, words: Tensor, counts: Tensor) -> int:
+    """Return by how many nats the network underrates `words`, after ids drawn by their counts.
+
+    It is a whole number, so that ranks whose processors round differently get the same weights.
+    """
+    generator = torch.Generator().manual_seed(0)
+    points = torch.rand(16, 8, dtype=counts.dtype, generator=generator) * counts.sum()
+    ids = torch.searchsorted(counts.cumsum(0), points).clamp(max=len(counts) - 1)
+    features, _ = network.eval()(ids, network.blank_state(8), plain=True)
+    network.train()
+    predicted = torch.stack([network.output.logprobs(row)[:, words].exp() for row in features])
+    shares = torch.stack([counts[words].sum() / counts.sum(), predicted.sum(2).double().mean()])
+    wanted, given = shares.clamp(1e-12, 0.9).logit().tolist()
+    return max(0, round(wanted - given))
