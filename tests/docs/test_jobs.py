@@ -2,9 +2,11 @@
 
 import gzip
 import json
+import os
 import random
 import re
 import shutil
+import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -193,3 +195,33 @@ def test_a_users_pipeline_builds_a_model_and_finds_the_odd_review():
     assert len(scores) == 21 and max(scores, key=scores.get) == "odd"
     expected = nextword.build_ngram(sentences=good[20:], out="expected", order=3, lowercase=True)
     assert nextword.load("model").score(good).tolist() == expected.score(good).tolist()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore:.*LeafSpec")
+def test_a_packages_cell_is_swept_by_a_stock_trainer_and_compared_in_mlflow(
+    cli, tmp_path_factory, monkeypatch
+):
+    copy_empty_store(tmp_path_factory)
+    write("corpus.txt", walks(200, seed=0))
+    page, made, site = JOBS / "sweep.md", {}, Path("site").absolute()
+    pip = {"PIP_TARGET": site, "PIP_NO_INDEX": 1, "PIP_NO_BUILD_ISOLATION": 0}  # 0 turns it off
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    monkeypatch.setenv("STEPS", "9")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "")  # so that it is restored
+    monkeypatch.setattr("mlflow.tracking._tracking_service.utils._tracking_uri", None)
+
+    with followed(page, cli, PATH=path, **pip), monkeypatch.context() as installed:
+        installed.syspath_prepend(site)
+        exec("".join(blocks(page, "python")), made)
+        runs, champion = made["runs"], nextword.load("models:/cells@champion")
+        held = Dataset.open("data").held_out_lines("valid")
+        perplexity = nextword.evaluate(champion, held).perplexity
+        cell = type(nextword.load("models/minimal-32").network.layers[0])
+
+    tried = set(zip(runs["params.family"], runs["params.hidden_dim"], strict=True))
+    assert tried == {(family, width) for family in ("gru", "minimal") for width in ("32", "128")}
+    assert set(runs["status"]) == {"FINISHED"} and runs["metrics.valid_loss"].is_unique
+    assert perplexity == pytest.approx(runs["metrics.valid_perplexity"].min(), rel=0.01)
+    assert cell.__module__ == "my_cells"
+    assert not any(b"my_cells" in file.read_bytes() for file in Path("models").rglob("*.json"))
+    assert "'minimal', is not installed" in cli("suggest", "models/minimal-32", "w1", status=2).err

@@ -18,6 +18,7 @@ from nextword.storage import lease, object_stores
 from nextword.storage.folder import Folder
 from nextword.storage.output import Output
 from nextword.text.reading.files import find_files
+from nextword_training.lightning import TokenStreams
 from nextword_training.logs.run_log import RunLog
 from nextword_training.loop.checkpoint import Checkpoint
 from relay import relayed
@@ -83,6 +84,47 @@ def test_training_resumes_on_an_empty_disk(bucket, monkeypatch, tmp_path):
     assert saved == sorted(set(saved))
     expected, actual = weights_of(unbroken), weights_of(resumed.on_disk())
     assert all(actual[name].equal(weight) for name, weight in expected.items())
+
+
+def first_batches(dataset, **options):
+    data = TokenStreams(dataset, batch_size=2, bptt_steps=50, **options)
+    return data.corpus.batches(data.recipe, 0, 1).rest_of_epoch(0)
+
+
+@pytest.mark.parametrize("bucket", [pytest.param("s3", marks=needs_s3)], indirect=True)
+def test_text_is_fetched_as_it_is_needed_once_and_within_the_caches_bound(
+    bucket, relay, monkeypatch
+):
+    monkeypatch.setattr("nextword.storage.on_demand._PAGE_BYTES", 8192)
+    monkeypatch.setattr("nextword_training.loop.batches._BLOCK_TOKENS", 1000)
+    fetched = []
+    for lines in (800, 8000):
+        local = chain_dataset(f"chain-{lines}", lines)
+        remote = local.stored.copy_to(Folder.at(f"{bucket}/chain-{lines}")).root.uri
+        for _ in range(2):
+            relay["bytes"] = 0
+            next(first_batches(remote))
+            fetched.append(float(relay["bytes"]))
+    small, small_again, large, large_again = fetched
+    assert large < 1.5 * small and large < local.stored.size_bytes / 3
+    assert small_again < small - 8192 and large_again < large - 8192
+
+    pages = Path(os.environ["XDG_CACHE_HOME"], "nextword/pages")
+    for ours, expected in zip(
+        first_batches(remote, cache_gb=1e-4), first_batches(local), strict=True
+    ):
+        np.testing.assert_array_equal(ours, expected)
+    held = sum(page.stat().st_size for page in pages.glob("*.page"))
+    assert 0 < held <= 100_000 < local.stored.size_bytes / 2
+
+
+def test_an_altered_shard_is_refused_once_it_has_been_fetched(bucket):
+    local = chain_dataset("chain")
+    stored, ids = local.stored.copy_to(Folder.at(f"{bucket}/altered")), local.shards("train")[0]
+    content = stored.data.read_bytes("train-000000.arrow")
+    stored.data.write_bytes("train-000000.arrow", content.replace(bytes(ids), ids[::-1].tobytes()))
+    with pytest.raises(UserError, match=r"altered.*train-000000\.arrow has changed"):
+        list(first_batches(stored.root.uri))
 
 
 def test_two_jobs_cannot_share_a_folder(bucket, monkeypatch, tmp_path):

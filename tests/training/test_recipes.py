@@ -162,6 +162,20 @@ def test_only_the_default_samples_the_softmax_and_only_of_many_words_on_a_cpu():
     assert [recipe.sampled_words for recipe in exact] == [None] * 6
 
 
+def test_the_default_batch_and_rate_grow_with_the_gpus_while_enough_steps_remain():
+    def chosen(gpus, tokens=10**10, **fixed):
+        shared = {"vocab_size": 50_000, "on_gpu": True, "seconds": None, "max_steps": None}
+        work = Workload(tokens=tokens, devices=gpus, flops=1e14 * gpus, **shared)
+        return choose({"hidden_dim": 1024, "epochs": 1} | fixed, work)
+
+    one, four, many = chosen(1), chosen(4), chosen(64)
+    assert [each.batch_size for each in (one, four, many)] == [512, 4 * 512, 64 * 512]
+    assert four.learning_rate == pytest.approx(2 * one.learning_rate)
+    assert many.learning_rate == pytest.approx(3 * one.learning_rate, rel=0.05)
+    assert chosen(64, batch_size=512).learning_rate == one.learning_rate
+    assert 4000 <= 10**9 / (chosen(64, 10**9).batch_size * many.bptt_steps) < 5000
+
+
 def test_initialisations():
     def gate(**values):
         return random_network(hidden_dim=60, **values).layers[0].hidden_weight[1].detach()

@@ -7,6 +7,8 @@ from torch.testing import assert_close
 from neural_support import FAMILIES, WORDS, on_each_device, random_ids, random_network
 from nextword_training.distributed.group import Ranks
 from nextword_training.step import Step
+from nextword_training.step.graphs import ClusterRoom
+from nextword_training.step.objective import Objective
 from nextword_training.step.optimizers import Muon
 
 
@@ -179,3 +181,34 @@ def test_sampled_inputs_follow_the_models_distribution(device):
     drawn = step.objective.sampled(inputs, torch.ones_like(inputs).float(), state)[1]
     expected = network.output.logprobs(network(inputs[:1], state)[0][0, :1]).exp()[0]
     assert_close(drawn.bincount(minlength=WORDS) / 20_000, expected, atol=0.01, rtol=0)
+
+
+@on_each_device
+@pytest.mark.parametrize("accumulate", [1, 3])
+def test_fixed_room_for_rare_words_changes_no_step_also_when_it_grows(accumulate, device):
+    values = {"softmax": "adaptive", "cutoffs": (5, 12), "tied": False, "accumulate": accumulate}
+    batches = torch.stack([batch(seed, steps=20, lanes=32) for seed in range(6)])
+    batches[:3, 1].clamp_(max=5)  # these have no rare word
+    steps, rooms = [], set()
+    for place in (device, "cpu"):
+        network = random_network(**values).to(place)
+        step = Step(network, network.config, Ranks(torch.device(place)), 32, torch.ones(WORDS))
+        if not steps:
+            step.room = ClusterRoom(step.objective.network.output, accumulate)
+        for window in step.feed(iter(batches.numpy().reshape(2, 3, 4, 20, 32))):
+            step(window, 1.0, 1.0)
+            rooms.add(step.objective.network.output.cluster_rows)
+        steps.append(step)
+    assert len(rooms - {None}) == 2
+    assert_close(flat(steps[0].network), flat(steps[1].network), atol=1e-4, rtol=1e-3)
+
+
+def test_with_fixed_room_an_adaptive_softmax_never_asks_the_device_for_a_value():
+    """A CUDA graph allows no such question, and a tensor of the meta device has no answer."""
+    network = random_network(softmax="adaptive", cutoffs=(5, 12), tied=False).to("meta")
+    objective = Objective(network, network.config, torch.ones(WORDS))
+    with pytest.raises(RuntimeError, match="meta"):
+        objective(batch(0).to("meta"), network.blank_state(4))
+    network.output.cluster_rows = (64, 64)
+    objective(batch(0).to("meta"), network.blank_state(4)).value.backward()
+    assert all(weight.grad is not None for weight in network.parameters())

@@ -86,15 +86,19 @@ class RemoteFile(io.RawIOBase):
         return self._position
 
     def read(self, size: int = -1) -> bytes:
-        left = max(self._size - self._position, 0)
-        if not (size := left if size < 0 else min(size, left)):
-            return b""
-        with requesting(self._url):
-            content = self._file.read_at(size, self._position)
+        content = self.read_at(self._position, size)
         self._position += len(content)
         return content
 
     readall = read
+
+    def read_at(self, start: int, size: int = -1) -> bytes:
+        """Unlike `read`, this may be called by several threads at once."""
+        left = max(self._size - start, 0)
+        if not (size := left if size < 0 else min(size, left)):
+            return b""
+        with requesting(self._url):
+            return self._file.read_at(size, start)
 
     def readinto(self, buffer: Any) -> int:
         content = self.read(len(buffer))

@@ -3,7 +3,7 @@
 import struct
 import threading
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -50,10 +50,11 @@ class _LocalFiles:
 class _RemoteFiles:
     """Fetches pages through the cache. A file is checked once all its pages have passed by."""
 
-    def __init__(self, stored: Stored, cache: PageCache) -> None:
-        self.data, self.entries, self._cache = stored.data, stored.manifest.files, cache
+    def __init__(self, stored: Stored, pages: PageCache) -> None:
+        self.data, self.entries, self._cache = stored.data, stored.manifest.files, pages
         self._digests: dict[str, tuple[xxhash.xxh3_128, int]] = {}  # and the pages hashed so far
         self._hashing = threading.Lock()
+        self._open = cache(self.data.open_remote)  # opening costs a request
 
     def read(self, name: str, start: int, stop: int) -> Any:
         first, last = start // _PAGE_BYTES, (stop - 1) // _PAGE_BYTES
@@ -78,8 +79,8 @@ class _RemoteFiles:
         return xxhash.xxh3_128_hexdigest(f"{self.entries[name]['xxh3']} {page}".encode())
 
     def _fetch(self, name: str, start: int, size: int) -> bytes:
-        (file := self.data.open_remote(name)).seek(start)
-        if len(content := file.read(size)) != min(size, self.entries[name]["size"] - start):
+        content = self._open(name).read_at(start, size)
+        if len(content) != min(size, self.entries[name]["size"] - start):
             raise damaged(self.data / name, _ALTERED)
         return content
 

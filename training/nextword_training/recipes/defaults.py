@@ -14,7 +14,7 @@ from nextword_training.recipes.settings import DEFAULT_RATES, Recipe
 
 _WIDTHS = (32, 48, 64, 96, 128, 192, 256, 320, 384, 512, 640, 768, 1024, 1536, 2048)
 _MOST_EPOCHS = 150
-_FEWEST_STEPS, _MOST_STEP_TOKENS = 2_000, 2**21  # limits on a batch that grows with the GPUs
+_FEWEST_STEPS, _MOST_STEP_TOKENS = 4_000, 2**21  # limits on a batch that grows with the GPUs
 _MOST_SPEED_UP = 3.0  # of the rate, for such a batch
 _ADAPTIVE_ABOVE = 100_000  # words
 _SAMPLED_ABOVE = 3_000  # words, on a CPU; a GPU gains more from a CUDA graph of fixed shapes
@@ -134,14 +134,10 @@ def _size_and_length(
 
 
 def _lanes(read: float, stored: int, bptt: int, gpus: int) -> int:
-    """Give each GPU the lanes that suit its part of the `read` tokens, as far as steps remain."""
-
-    def suited(tokens: float) -> int:
-        return min(max(2 ** round(math.log2(max(1, math.sqrt(tokens) / 2 / bptt))), 16), 512)
-
-    most = min(read / _FEWEST_STEPS, _MOST_STEP_TOKENS) // (bptt * gpus)
-    lanes = max(suited(read), gpus * min(suited(read / gpus), int(most)))
-    return min(lanes, max(1, stored // (32 * bptt)))
+    """Give each GPU the lanes that one would get for the `read` tokens, as far as steps remain."""
+    alone = min(max(2 ** round(math.log2(max(1, math.sqrt(read) / 2 / bptt))), 16), 512)
+    most = int(min(read / _FEWEST_STEPS, _MOST_STEP_TOKENS) / bptt) // (8 * gpus) * 8
+    return min(max(alone, gpus * min(alone, most)), max(1, stored // (32 * bptt)))
 
 
 def _rounded(value: float) -> float:

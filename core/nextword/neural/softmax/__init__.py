@@ -1,11 +1,12 @@
 """Output layers: from (tokens, width) features to probabilities over the vocabulary."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import linear, pad
 
 from nextword.errors import UserError
 from nextword.neural.softmax.losses import cross_entropy, has_cpu_kernel, row_blocks, target_losses
@@ -139,23 +140,28 @@ class AdaptiveSoftmax(Softmax):
         """Every tail takes part, so that every weight has a gradient on every rank."""
         head, cutoffs, ranks = self.clusters.head, self.clusters.cutoffs, self.ranks[targets]
         flags = [(ranks >= low) & (ranks < high) for low, high in pairwise(cutoffs)]
-        classes = ranks
+        classes, aligned = ranks, partial(self._aligned, features.dtype)
         for index, is_member in enumerate(flags):
             classes = classes.masked_fill(is_member, cutoffs[0] + index)
-        loss, losses = cross_entropy(features, head.weight, head.bias, classes, weights)
+        loss, losses = cross_entropy(features, *aligned(head.weight, head.bias), classes, weights)
         for index, (narrow, words) in enumerate(self.clusters.tail):  # type: ignore[misc]
             members, is_real = _members(
                 flags[index], self.cluster_rows and self.cluster_rows[index]
             )
             part, own = cross_entropy(
                 linear(features.index_select(0, members), narrow.weight.to(features.dtype)),
-                words.weight,
-                head.bias.new_zeros(len(words.weight)),
+                *aligned(words.weight, head.bias.new_zeros(len(words.weight))),
                 (ranks[members] - cutoffs[index]) * is_real,
                 weights[members] * is_real,
             )
             loss, losses = loss + part, losses.index_add(0, members, own * is_real)
         return loss, losses
+
+    def _aligned(self, dtype: torch.dtype, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """Pad the classes to a multiple of 16 for a GPU, whose fastest products need that."""
+        if not self.cluster_rows or not (extra := -len(weight) % 16):
+            return weight, bias
+        return pad(weight.to(dtype), (0, 0, 0, extra)), pad(bias, (0, extra), value=NEVER)
 
 
 def _members(flags: Tensor, rows: Any) -> tuple[Tensor, Tensor]:
