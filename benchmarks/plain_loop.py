@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from nextword.neural.config import NetworkConfig
 from nextword.storage.dataset import Dataset
 from nextword_training.corpus import Corpus
 from nextword_training.settings import TrainSettings
@@ -28,6 +29,27 @@ class PlainLstm(nn.Module):
         hidden, state = self.lstm(self.drop(self.embedding(ids)), state)
         return self.output(self.drop(hidden)).flatten(0, 1).log_softmax(1), state
 
+    def loss(self, ids, targets, state):
+        logprobs, state = self(ids, state)
+        return nn.functional.nll_loss(logprobs, targets.flatten()), state
+
+
+class AdaptiveLstm(nn.Module):
+    """With torch's adaptive softmax, in nextword's clusters. Ids must fall in frequency."""
+
+    def __init__(self, vocab_size: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.drop = nn.Dropout(dropout)
+        self.embedding = nn.Embedding(vocab_size, width)
+        self.lstm = nn.LSTM(width, width, 2, dropout=dropout)
+        cutoffs = [rank for rank in NetworkConfig().cutoffs if rank < vocab_size]
+        self.output = nn.AdaptiveLogSoftmaxWithLoss(width, vocab_size, cutoffs, 2.0, head_bias=True)
+        nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
+
+    def loss(self, ids, targets, state):
+        hidden, state = self.lstm(self.drop(self.embedding(ids)), state)
+        return self.output(self.drop(hidden).flatten(0, 1).float(), targets.flatten()).loss, state
+
 
 def in_lanes(ids: torch.Tensor, lanes: int) -> torch.Tensor:
     return ids[: len(ids) // lanes * lanes].view(lanes, -1).T.contiguous()
@@ -37,9 +59,11 @@ class PlainLoop:
     """SGD at rate 20, clipped at 0.25. With `autocast`, the optimiser is fused as well, and the
     loop does not read the loss back at each step, so it never waits for a GPU."""
 
-    def __init__(self, ids, vocab_size, width, lanes, bptt_steps, dropout, autocast=None) -> None:
+    def __init__(
+        self, ids, vocab_size, width, lanes, bptt_steps, dropout, autocast=None, model=PlainLstm
+    ) -> None:
         self.text, self.bptt_steps, self.autocast = in_lanes(ids, lanes), bptt_steps, autocast
-        self.model = PlainLstm(vocab_size, width, dropout).to(ids.device)
+        self.model = model(vocab_size, width, dropout).to(ids.device)
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=20, fused=bool(autocast))
         self.scaler = torch.amp.GradScaler(ids.device.type, enabled=autocast == torch.float16)
         self.steps_per_epoch = (len(self.text) - 1) // bptt_steps
@@ -50,8 +74,7 @@ class PlainLoop:
         window = self.text[start : start + self.bptt_steps + 1]
         self.optimizer.zero_grad()
         with torch.autocast(window.device.type, self.autocast, enabled=bool(self.autocast)):
-            logprobs, state = self.model(window[:-1], self.state if start else None)
-            loss = nn.functional.nll_loss(logprobs, window[1:].flatten())
+            loss, state = self.model.loss(window[:-1], window[1:], self.state if start else None)
         self.state = tuple(part.detach() for part in state)
         self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.optimizer)
@@ -66,7 +89,7 @@ class PlainLoop:
         def run(count: int) -> float:
             for _ in range(count):
                 self.step()
-            self.model.output.bias[0].item()  # waits for the device
+            self.model.embedding.weight[0, 0].item()  # waits for the device
             return time.perf_counter()
 
         warm, began = run(3), run(3)

@@ -10,11 +10,14 @@ import argparse
 import gc
 import json
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.utils.benchmark
+from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import LambdaCallback
 
 from nextword.arrays.memory import keep_freed_memory
 from nextword.executor import ThreadExecutor
@@ -22,8 +25,10 @@ from nextword.storage.dataset import Dataset
 from nextword_cli.main import main as nextword_command
 from nextword_pipelines.prepare import PrepareSettings, prepare
 from nextword_training.corpus import Corpus
+from nextword_training.hardware import has_fast_bf16
+from nextword_training.lightning import LanguageModelModule, TokenStreams
 from nextword_training.settings import TrainSettings
-from plain_loop import PlainLoop
+from plain_loop import AdaptiveLstm, PlainLoop, PlainLstm
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"
@@ -32,8 +37,9 @@ ON_GPU = DEVICE.type == "cuda"
 def make_zipf_dataset(out: str, words: int) -> None:
     """`words` counts the three markers."""
     rng, ranks = np.random.default_rng(0), np.arange(1, words - 2)
-    drawn = rng.choice(ranks, 1_000_000, p=1 / ranks / (1 / ranks).sum())
-    lines = np.array_split(rng.permutation(np.concatenate([drawn, ranks, ranks])), 50_000)
+    scale = max(1, words // 50_000)
+    drawn = rng.choice(ranks, 1_000_000 * scale, p=1 / ranks / (1 / ranks).sum())
+    lines = np.array_split(rng.permutation(np.concatenate([drawn, ranks, ranks])), 50_000 * scale)
     with tempfile.NamedTemporaryFile("w", suffix=".txt") as text:
         text.writelines(" ".join(f"w{word}" for word in line) + "\n" for line in lines)
         text.flush()
@@ -41,10 +47,10 @@ def make_zipf_dataset(out: str, words: int) -> None:
         prepare([text.name], out, settings, executor=ThreadExecutor())
 
 
-def logged_rate(dataset: str, recipe: str, steps: int, changes: list[str]) -> float:
+def logged_rate(dataset: str, recipe: str, steps: int, changes: list[str], *options: str) -> float:
     """The command's tokens over the clock's seconds, after the first few steps, from its log."""
-    options = ["--recipe", recipe, "--max-steps", str(steps), "--set=validate_every=1000000"]
-    options += [f"--set={change}" for change in changes]
+    options += ("--recipe", recipe, "--max-steps", str(steps), "--set=validate_every=1000000")
+    options += tuple(f"--set={change}" for change in changes)
     with tempfile.TemporaryDirectory() as folder:
         if nextword_command(["train", dataset, "--out", folder, *options]):
             raise SystemExit(1)
@@ -54,11 +60,42 @@ def logged_rate(dataset: str, recipe: str, steps: int, changes: list[str]) -> fl
     return tokens / (last["time"] - first["time"])
 
 
-def our_rate(args: argparse.Namespace) -> float:
+def our_values(args: argparse.Namespace) -> dict:
     values = {"hidden_dim": args.width, "batch_size": args.lanes, "bptt_steps": args.bptt}
     values |= {"dropout": args.dropout, "tied": True, "learning_rate": 20, "clip_norm": 0.25}
-    changes = [f"{key}={value}" for key, value in (values | {"schedule": "constant"}).items()]
-    return logged_rate(args.dataset, "zaremba-medium", args.steps, changes + args.set)
+    adaptive = {"tied": False, "softmax": "adaptive"} if args.adaptive else {}
+    return values | {"schedule": "constant"} | adaptive | dict(c.split("=") for c in args.set)
+
+
+def our_rate(args: argparse.Namespace) -> float:
+    changes = [f"{key}={value}" for key, value in our_values(args).items()]
+    words = [f"--vocab-size={args.adaptive}"] if args.adaptive else []
+    return logged_rate(args.dataset, "zaremba-medium", args.steps, changes, *words)
+
+
+def stock_rate(args: argparse.Namespace) -> float:
+    """The same model under a stock `Trainer`, from its fourth step on."""
+    times, values = [], our_values(args)
+    is_narrow = values.pop("precision", "bf16") == "bf16" and has_fast_bf16(DEVICE)
+    data = TokenStreams(args.dataset, vocab_size=args.adaptive)
+    clock = LambdaCallback(
+        on_train_batch_end=lambda trainer, _, out, *__: (
+            trainer.global_step in (3, args.steps)
+            and times.append((float(out["loss"]), time.perf_counter())[1])  # waits for the device
+        )
+    )
+    Trainer(
+        max_steps=args.steps,
+        precision="bf16-mixed" if is_narrow else "32-true",
+        devices=1,
+        callbacks=[clock],
+        limit_val_batches=0,
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    ).fit(LanguageModelModule(data, "zaremba-medium", **values), datamodule=data)
+    return (args.steps - 3) * args.lanes * args.bptt / (times[1] - times[0])
 
 
 def with_peak_memory(measure) -> tuple[float, float]:
@@ -84,6 +121,8 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset")
     parser.add_argument("--zipf", type=int, metavar="WORDS")
+    parser.add_argument("--adaptive", type=int, metavar="WORDS", help="an adaptive softmax")
+    parser.add_argument("--stock", action="store_true", help="time a stock Trainer too")
     parser.add_argument("--width", type=int, default=650)
     parser.add_argument("--lanes", type=int, default=20)
     parser.add_argument("--bptt", type=int, default=35)
@@ -96,14 +135,17 @@ def main(argv: list[str] | None = None) -> None:
     if args.zipf:
         make_zipf_dataset(args.dataset, args.zipf)
     dataset = Dataset.open(args.dataset)
-    kept = Corpus([dataset], (), TrainSettings()).words
+    kept = Corpus([dataset], (), TrainSettings(vocab_size=args.adaptive)).words
     words = len(kept.counts) - 1  # the baseline has no use for <s>
     ids = torch.from_numpy(kept.model_ids[0][np.concatenate(dataset.shards("train"))]).long()
     ids = (ids - (ids > kept.codec.vocabulary.bos_id).long()).to(DEVICE)
+    if args.adaptive:
+        ids = ids.bincount(minlength=words).argsort(descending=True).argsort()[ids]
 
     def baseline(autocast):
         shape = (words, args.width, args.lanes, args.bptt, args.dropout)
-        return lambda: PlainLoop(ids, *shape, autocast).tokens_per_second(seconds=3)
+        model = AdaptiveLstm if args.adaptive else PlainLstm
+        return lambda: PlainLoop(ids, *shape, autocast, model).tokens_per_second(seconds=3)
 
     loops = {"plain": baseline(None), "autocast bf16": baseline(torch.bfloat16)}
     if ON_GPU:
@@ -116,14 +158,15 @@ def main(argv: list[str] | None = None) -> None:
     results = medians(loops)
     keep_freed_memory(of_any_size=True)
     helped = {} if ON_GPU else {f"{name}, helped": loop for name, loop in loops.items()}
-    results |= medians(helped | {"nextword": lambda: our_rate(args)})
+    stock = {"stock Trainer": lambda: stock_rate(args)} if args.stock else {}
+    results |= medians(helped | stock | {"nextword": lambda: our_rate(args)})
     ours = results["nextword"][0]
     per_token, peak = 6 * args.width * (16 * args.width + words), matrix_peak()
     print(f"2×{args.width}, batch {args.lanes} × {args.bptt}, {words:,} words")
     print(f"loop{'tokens/s':>32}  ours / it  peak GiB  share of {peak / 1e12:.3g} TFLOP/s")
     for name, (rate, memory) in results.items():
-        share = rate * per_token / peak
-        print(f"{name:<24}{rate:>12,.0f}{ours / rate:>11.2f}{memory:>10.2f}  {share:.0%}")
+        share = "" if args.adaptive else f"{rate * per_token / peak:.0%}"
+        print(f"{name:<24}{rate:>12,.0f}{ours / rate:>11.2f}{memory:>10.2f}  {share}")
     if args.profile:
         args.steps = 40
         with torch.profiler.profile() as profile:

@@ -198,10 +198,36 @@ def toolkit_cases():
     )
 
 
+def stock_trainer(x):
+    from pytorch_lightning import Trainer
+
+    from nextword_training.lightning import LanguageModelModule, TokenStreams
+
+    data = TokenStreams(x["splits"], vocab_size=NEURAL["vocab_size"])
+    module = LanguageModelModule(data, NEURAL["recipe"])
+    Trainer(max_steps=NEURAL["max_steps"], devices=1, barebones=True).fit(module, datamodule=data)
+    module.save_model(x["out"] / "x")
+
+
 def neural_cases():
     settings = TrainSettings(**NEURAL)
     call = partial(train_and_register, settings=settings)
     yield job("train: 10 steps", "train", "splits", call, "x", NEURAL)
+    going_on = {"max_steps": 10, "add_words": True, "vocab_size": 12_000}
+    yield Case(
+        "train: two datasets, --add-words",
+        "train {splits} {dataset} --weights 3,1 --init {stored_lstm} --out {out}/x "
+        + flags(going_on),
+        lambda x: nextword.train(
+            [x["splits"], x["dataset"]],
+            x["out"] / "x",
+            weights=[3, 1],
+            init=x["stored_lstm"],
+            **going_on,
+        ),
+        is_variant=True,
+    )
+    yield Case("a stock Trainer: 10 steps", python=stock_trainer, needs={"python": "splits out"})
     yield Case(
         "run: a tenth, 10 steps",
         "run {part_10} --out {out}/x " + flags(NEURAL),
