@@ -19,6 +19,7 @@ GUIDES = {
     "recipes.md": "train",
     "evaluation.md": "eval",
     "using-models.md": "score suggest generate",
+    "decoding.md": "decode score",
     "mix-prune-quantize.md": "mix prune",
     "filtering.md": "filter",
     "registry.md": "register promote rollback",
@@ -56,6 +57,7 @@ def arguments(parser: argparse.ArgumentParser) -> dict[Argument, argparse.Action
 def spelling(action: argparse.Action) -> str:
     choices = action.choices and "{" + ",".join(action.choices) + "}"
     value = "" if action.nargs == 0 else action.metavar or choices or action.dest.upper()
+    value = " ".join(value) if isinstance(value, tuple) else value
     return f"{', '.join(action.option_strings)} {value}".strip()
 
 

@@ -8,6 +8,7 @@ import os
 from functools import cache, cached_property
 from http.client import HTTPConnection
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import feather, parquet
 
@@ -90,6 +91,27 @@ class Inputs:
     def nbest(self, divisor):
         rows = (f"u{at // 10}\t-{at % 10}\t{line}" for at, line in enumerate(self.lines(divisor)))
         return self._write(f"nbest-{divisor}.txt", rows)
+
+    @cached_property
+    def labels(self):
+        letters = sorted(set("".join(self.lines("400"))) | {" "})
+        return self._write("labels.json", [json.dumps(["", *letters])])
+
+    @cached_property
+    def logits(self):
+        """Made-up output of a recogniser: each letter and a blank, above some noise."""
+        labels, rng, arrays = json.loads(self.labels.read_bytes()), np.random.default_rng(0), {}
+        for at, line in enumerate(self.lines("400")):
+            columns = [column for letter in line for column in (labels.index(letter), 0)]
+            arrays[f"u{at}"] = rng.normal(0, 2, (len(columns), len(labels))).astype(np.float32)
+            arrays[f"u{at}"][range(len(columns)), columns] += 11
+        np.savez(path := self.work / "logits.npz", **arrays)
+        return path
+
+    @cached_property
+    def references(self):
+        rows = (f"u{at}\t{line}" for at, line in enumerate(self.lines("400")))
+        return self._write("references.tsv", rows)
 
     def documents(self, text):
         lines = read_lines(text)

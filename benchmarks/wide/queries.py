@@ -2,8 +2,11 @@
 
 from functools import partial
 
+import numpy as np
+
 import nextword.kenlm
 from measuring import K
+from nextword.ctc import Decoder
 from nextword.evaluation import evaluate
 from nextword.suggestion import complete
 from nextword_pipelines.filter import FilterSettings, filter_corpus
@@ -141,6 +144,18 @@ def rarer_cases(kind):
     )
 
 
+def decoding_cases(kind):
+    def decode(x):
+        Decoder(x[f"model_{kind}"], x["labels"]).decode_batch(np.load(x["logits"]).values())
+
+    name, command = MODELS[kind], f"decode {{stored_{kind}}} {{logits}} --labels {{labels}}"
+    needs = {"python": f"model_{kind}"}
+    yield Case(f"decode: {name}", command, decode, needs=needs, items="lines_400")
+    if kind == "ngram":
+        command += " --references {references} --tune {logits} {references}"
+        yield Case(f"decode --tune: {name}", command, is_variant=True, items="lines_400")
+
+
 def kenlm_cases(kind):
     def peer(call, inputs):
         import kenlm
@@ -169,6 +184,7 @@ QUERIES = [
     for case in (
         *common_cases(kind),
         *(rarer_cases(kind) if kind in ("ngram", "lstm") else ()),
+        *(decoding_cases(kind) if kind != "lstm" else ()),
         *(kenlm_cases(kind) if kind in KENLM_FORMS else ()),
     )
 ]

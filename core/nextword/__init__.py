@@ -13,7 +13,7 @@ import typing as _typing
 from nextword.errors import UserError
 
 if _typing.TYPE_CHECKING:
-    from nextword import kenlm, suggestion
+    from nextword import ctc, kenlm, suggestion
     from nextword.evaluation import Evaluation, evaluate
     from nextword.loading import load
     from nextword.model import LanguageModel
@@ -37,12 +37,12 @@ if _typing.TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "Dataset", "Evaluation", "LanguageModel", "UserError", "build_ngram", "convert", "count",
+    "Dataset", "Evaluation", "LanguageModel", "UserError", "build_ngram", "convert", "count", "ctc",
     "describe", "diagnose", "evaluate", "filter_corpus", "kenlm", "load", "mix", "prepare",
     "promote", "prune", "register", "rollback", "run", "serve", "suggestion", "train",
 ]  # fmt: skip
 
-_MODULES = ("kenlm", "suggestion")
+_MODULES = ("ctc", "kenlm", "suggestion")
 _HOMES = {  # every other name of `__all__` is in nextword_cli.api
     "Dataset": "nextword.storage.dataset",
     "LanguageModel": "nextword.model",

@@ -11,11 +11,13 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 import requests
 
 import nextword
 from arpa_oracle import Arpa, built
+from ctc_oracle import LETTERS, heard
 from manual import DOCS, blocks, followed, free_port
 from nextword.storage.dataset import Dataset
 from ngram_oracle import random_lines
@@ -59,6 +61,25 @@ def test_a_recognisers_model_learns_new_phrases_and_keeps_its_unknown_word(cli):
         assert after < before
     assert tuned.line_score(phrases[0]) > large.line_score(phrases[0])
     assert pytest.importorskip("kenlm").Model("data/en-mix-small.lm.gz").order == 3
+
+
+def test_raw_text_lowers_a_recognisers_error_rate(cli, tmp_path_factory):
+    copy_empty_store(tmp_path_factory)
+    write("train.txt", [" ".join(sentences(4, seed)) for seed in range(100)])
+    labels = ["<pad>", "|", *map(str.upper, LETTERS[2:])]
+    write("vocab.json", [json.dumps({label: at for at, label in enumerate(labels)})])
+    for seed, part in enumerate(["dev", "test"], 100):
+        said = sentences(4, seed)
+        write(f"{part}.tsv", [f"{at}.wav\t{text}" for at, text in enumerate(said)])
+        Path(part).mkdir()
+        for at, text in enumerate(said):
+            script = re.sub("[^a-z']+", " ", text.lower()).replace("the", "th[ae]")
+            np.save(f"{part}/{at}.npy", heard(script))
+
+    with followed(JOBS / "transcribe.md", cli, STEPS=3) as page:
+        for model in ("lm.arpa", "mixture"):
+            greedy, decoded, oracle = figures(page.of(f"decode {model}"), "word error rate")
+            assert greedy > 10 > decoded == oracle
 
 
 def test_filtering_keeps_the_good_documents_and_cuts_the_next_crawl_alike(cli):

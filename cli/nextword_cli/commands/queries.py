@@ -1,7 +1,7 @@
 """The commands that query a model: `eval`, `score`, `suggest` and `generate`."""
 
 from argparse import BooleanOptionalAction, Namespace
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ from nextword.query_settings import EvalSettings, Sampling, SuggestSettings
 from nextword.settings import to_dict
 from nextword.text.settings import ReadSettings
 from nextword_cli import options
+from nextword_cli.commands import speech
 from nextword_cli.flags import argument, command, flags_for, one_of, read_settings, switch
 from nextword_cli.printing import cell, print_json, print_lines, print_result, print_table
 
@@ -95,16 +96,16 @@ def _figure_rows(results: "Sequence[Evaluation]") -> list[list[str]]:
         switch("--rank", "sort the lines as continuations of the context"),
         switch("--nbest", "rescore lines of ID SCORE TEXT; print each ID's best"),
     ),
-    argument("--weight", "W", "with --nbest, the model's weight (default: 1)", type=float),
-    argument("--length-bonus", "B", "with --nbest, added per token (default: 0)", type=float),
+    *speech.RESCORING,
     options.JSON,
     options.READING,
 )
 def score_command(args: Namespace) -> None:
     from nextword.text.reading import read_lines
 
-    if not args.nbest and (args.weight, args.length_bonus) != (None, None):
-        raise UserError("--weight and --length-bonus apply to n-best lists; add --nbest.")
+    for name in speech.RESCORING_FIELDS:
+        if not args.nbest and getattr(args, name) is not None:
+            raise UserError(f"--{name.replace('_', '-')} applies to n-best lists; add --nbest.")
     if args.nbest and (args.context or args.eos is False):
         raise UserError("--nbest scores whole sentences; leave out --context and --no-eos.")
     # A blank line gets its result too, so that the output lines up with the input.
@@ -114,11 +115,15 @@ def score_command(args: Namespace) -> None:
     model = nextword.load(args.model, args.tokenizer)
     if not model.is_distribution:
         note(f"{args.model} is not a distribution: its scores rank, but are not probabilities.")
-    # Candidates may well differ only in a number, and a pipe is answered line by line.
-    batches = read_lines(args.file, reading, is_checked=not args.rank and args.file != "-")
+
+    def read(file: str) -> Iterator[list[str]]:
+        # Candidates may well differ only in a number, and a pipe is answered line by line.
+        return read_lines(file, reading, is_checked=not (args.rank or args.nbest or file == "-"))
+
     if args.nbest:
-        _rescore(model, chain.from_iterable(batches), args)
-    elif args.rank:
+        return speech.rescore(model, lambda file: list(chain.from_iterable(read(file))), args)
+    batches = read(args.file)
+    if args.rank:
         _rank(model, list(chain.from_iterable(batches)), args)
     else:
         for lines in batches:
@@ -146,20 +151,6 @@ def _rank(model: "LanguageModel", lines: list[str], args: Namespace) -> None:
         print_json({"text": text, "logprob": finite(logprob)} for text, logprob in ranked)
     else:
         print_lines(f"{logprob:.4f}\t{text}" for text, logprob in ranked)
-
-
-def _rescore(model: "LanguageModel", lines: Iterable[str], args: Namespace) -> None:
-    from nextword.nbest import rescore_lists
-    from nextword.scoring import finite
-
-    weight = 1.0 if args.weight is None else args.weight
-    lists = rescore_lists(model, lines, weight, args.length_bonus or 0.0)
-    if not args.json:
-        print_lines(f"{best.id}\t{best.total:.4f}\t{best.text}" for best, *_ in lists.values())
-        return
-    for key, ranked in lists.items():
-        rows = [{"text": h.text, "score": h.score, "total": finite(h.total)} for h in ranked]
-        print_json([{"id": key, **rows[0], "hypotheses": rows}])
 
 
 @command(

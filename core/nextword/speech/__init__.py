@@ -1,0 +1,1 @@
+"""What decoding and rescoring share: reference transcripts, error rates and the weight search."""
