@@ -22,6 +22,7 @@ from nextword.storage.output import Output, check_claimable
 from nextword_training import hardware
 from nextword_training.corpus import Datasets
 from nextword_training.diagnose import chart
+from nextword_training.distributed.cores import sharing_cores
 from nextword_training.distributed.group import Ranks, join_ranks, usable_gpus
 from nextword_training.distributed.launch import launch
 from nextword_training.distributed.place import launched_place
@@ -227,7 +228,8 @@ class _Run:
             self.observers.restore(begun.facts)
             begun.groups.clear()
         self._stop.can_wait = True
-        fit(loop)
+        with sharing_cores(ranks.device):
+            fit(loop)
         if loop.stop_signal:
             if self.log:
                 note(f"Stopped at step {at.step:,}; run the same command to go on.")
