@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -16,6 +16,7 @@ from torch.distributed.rendezvous import rendezvous
 
 from nextword.errors import SetupError, UserError
 from nextword.progress import note
+from nextword_training.distributed.heartbeat import heartbeat
 from nextword_training.distributed.place import Place, launched_place
 
 T = TypeVar("T")
@@ -34,6 +35,13 @@ class Ranks:
         if self.is_group:
             dist.all_reduce(values)
         return values
+
+    def anywhere(self, marks: Tensor) -> Tensor:
+        """Return which of the booleans `marks` are true on any rank."""
+        marks = marks.to(torch.uint8)
+        if self.is_group:
+            dist.all_reduce(marks, dist.ReduceOp.MAX)
+        return marks.bool()
 
     def gather(self, rows: Tensor) -> Tensor:
         """Every rank's `rows`, in the ranks' order."""
@@ -127,6 +135,7 @@ def join_ranks() -> Iterator[Ranks]:
     own_gpu = device if backend == "nccl" else None
     dist.init_process_group(backend, store=store, rank=rank, world_size=count, device_id=own_gpu)
     try:
-        yield Ranks(device, rank, count, is_group=True)
+        with nullcontext() if RENDEZVOUS in env else heartbeat(store, rank, count):
+            yield Ranks(device, rank, count, is_group=True)
     finally:
         dist.destroy_process_group()

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nextword.neural.network import Network
-from nextword.neural.private_torch import for_each
 from nextword.neural.softmax import AdaptiveSoftmax
+from nextword_training.distributed.gradients import GradientSum
 from nextword_training.distributed.group import Ranks
 from nextword_training.recipes.settings import Recipe
 from nextword_training.step.graphs import ClusterRoom, Replayed
@@ -56,15 +56,13 @@ class Step:
         self._weights = list(self._working.network.parameters())
 
         device, replay = ranks.device, can_replay(recipe)
-        self._shared: Tensor | None = None
+        self._sum: GradientSum | None = None
         if ranks.is_group or (device.type == "cuda" and not self.optimizers.is_capturable):
-            # One graph fills a flat gradient, the ranks all-reduce it, and a second one updates.
-            sizes = [weight.numel() for weight in self._weights]
-            self._shared = torch.zeros(sum(sizes), device=device)
-            parts = zip(self._shared.split(sizes), self._weights, strict=True)
-            self._gradients = [part.view_as(weight) for part, weight in parts]
-            self._first = Replayed(self._share_gradients, device, replay)
-            self._second = Replayed(self._update, device, self.optimizers.is_capturable)
+            # One graph collects the gradients, the ranks add them up, and a second one updates.
+            is_sampled = bool(recipe.sampled_words)
+            self._sum = GradientSum(self._working.network, ranks, is_sampled=is_sampled)
+            self._first = Replayed(self._collect, device, replay)
+            self._second = Replayed(self._apply_sum, device, self.optimizers.is_capturable)
         else:
             self._first = Replayed(self._whole, device, replay)
 
@@ -78,8 +76,8 @@ class Step:
         if self.recipe.samples_inputs:
             self.objective.forcing.fill_(forcing)
         self._first(batch, variant=self.room.rows if self.room else ())
-        if self._shared is not None:
-            self.ranks.add_up(self._shared)
+        if self._sum:
+            self._sum.add_up()
             self._second()
 
     def _own_gradients(self) -> list[Tensor]:
@@ -89,11 +87,16 @@ class Step:
         self._backward(batch)
         self._update()
 
-    def _share_gradients(self, batch: Tensor) -> None:
+    def _collect(self, batch: Tensor) -> None:
+        assert self._sum is not None
         self._backward(batch)
-        for_each("copy_", self._gradients, self._own_gradients())
-        for weight, gradient in zip(self._weights, self._gradients, strict=True):
-            weight.grad = gradient
+        self._sum.collect(self._own_gradients())
+        self._working.network.zero_grad()  # which frees them
+
+    def _apply_sum(self) -> None:
+        assert self._sum is not None
+        self._sum.deliver()
+        self._update()
 
     def _backward(self, batch: Tensor) -> None:
         self._working.network.zero_grad()
