@@ -112,14 +112,16 @@ def _r_lines(vector):
     return b"\n".join(lines)
 
 
-def tokenised_sentences(package):
+def sentences_in(paragraphs):
     """Those of 4 to 250 tokens, of which most are words."""
-    kept = set()
-    for paragraph in filter(str.isprintable, set(debian_paragraphs(package))):
+    for paragraph in filter(str.isprintable, paragraphs):
         for tokens in map(_TOKEN.findall, _SENTENCE.split(paragraph)):
             if 4 <= len(tokens) <= min(250, 2 * sum(map(str.isalpha, tokens))):
-                kept.add(" ".join(tokens))
-    return kept
+                yield " ".join(tokens)
+
+
+def tokenised_sentences(package):
+    return set(sentences_in(set(debian_paragraphs(package))))
 
 
 def write(path, lines):

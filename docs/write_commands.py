@@ -21,7 +21,7 @@ GUIDES = {
     "using-models.md": "score suggest generate",
     "decoding.md": "decode score",
     "mix-prune-quantize.md": "mix prune",
-    "filtering.md": "filter",
+    "filtering.md": "filter select",
     "registry.md": "register promote rollback",
     "serving.md": "serve",
 }

@@ -10,7 +10,7 @@ from nextword.ngram.settings import CountSettings, NgramSettings
 from nextword.query_settings import Sampling
 from nextword.settings import choices_of, type_hints, without_none
 from nextword.text.settings import ReadSettings
-from nextword_pipelines.filter import FilterSettings
+from nextword_pipelines.filter import FilterSettings, SelectSettings
 from nextword_pipelines.prepare import PrepareSettings
 from nextword_pipelines.runner import BeamSettings
 from nextword_serving.settings import OnnxSettings, ServeSettings
@@ -41,6 +41,7 @@ TYPES = {
     "Prune": (["Beam"], [PruneSettings]),
     "Convert": (["Beam"], [OnnxSettings]),
     "Filter": (["Read", "Beam"], [FilterSettings]),
+    "Select": (["Read", "Beam"], [SelectSettings]),
     "Diagnose": (["Read"], [DiagnoseSettings]),
     "Serve": ([], [ServeSettings]),
     "Sampling": ([], [Sampling]),

@@ -64,3 +64,11 @@ def threads():
     before = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(before)
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    from nextword_pipelines.corpus import CheckedFiles
+
+    plan = CheckedFiles.plan
+    monkeypatch.setattr(CheckedFiles, "plan", lambda s, e, _=None, **k: plan(s, e, 4000, **k))

@@ -142,6 +142,23 @@ def rarer_cases(kind):
         is_variant=True,
         items=crawl.replace("crawl", "lines"),
     )
+    if kind == "ngram":
+        yield Case(
+            "filter: --normalize ccnet --labels",
+            "filter {stored_ngram} {crawl_1} --out {out}/x --normalize ccnet --labels a:30%,b",
+            lambda x: nextword.filter_corpus(
+                x["stored_ngram"], x["crawl_1"], x["out"] / "x", normalize="ccnet", labels="a:30%,b"
+            ),
+            is_variant=True,
+            items="lines_1",
+        )
+        yield Case(
+            "select: --lines --tune",
+            "select {test_1} {part_4} --out {out}/x --lines --tune {test_400}",
+            lambda x: nextword.select(
+                x["test_1"], x["part_4"], x["out"] / "x", lines=True, tune=x["test_400"]
+            ),
+        )
 
 
 def decoding_cases(kind):

@@ -47,7 +47,7 @@ from nextword_cli.options import VOCABULARY_LIMITS, read_ngram
 from nextword_pipelines import count as counting
 from nextword_pipelines import filter as filtering
 from nextword_pipelines import prepare as preparing
-from nextword_pipelines.filter import FilterSettings
+from nextword_pipelines.filter import FilterSettings, SelectSettings
 from nextword_pipelines.prepare import PrepareSettings
 from nextword_pipelines.runner import BeamExecutor, BeamSettings
 from nextword_serving.settings import OnnxSettings, ServeSettings
@@ -242,6 +242,16 @@ def filter_corpus(
     with _job(corpus, None, out, settings) as (corpus, given, executor):
         chosen = read_settings(given, FilterSettings)
         return filtering.filter_corpus(model, corpus, out, chosen, executor=executor)
+
+
+@accepts(SelectSettings, BeamSettings)
+def select(
+    in_domain: Locations, pool: Locations, out: PathLike, **settings: Unpack[types.SelectKeywords]
+) -> Stored:
+    """Keep the documents of `pool` that are most like `in_domain`. The result is a corpus."""
+    with _job(pool, None, out, settings) as (pool, given, executor):
+        chosen = read_settings(given, SelectSettings)
+        return filtering.select(in_domain, pool, out, chosen, executor=executor)
 
 
 @accepts(DiagnoseSettings, ReadSettings)

@@ -27,6 +27,7 @@ COMMANDS = {
     "prune": ("ngrams", "shrink an n-gram model"),
     "convert": ("stored", "write a model or counts in another format"),
     "filter": ("corpora", "score documents and keep a band of them"),
+    "select": ("corpora", "keep the part of a pool that is most like in-domain text"),
     "diagnose": ("training", "show how far gradients flow back through time"),
     "register": ("registry", "add a model to the registry as a new version"),
     "promote": ("registry", "make a version the champion if it is better"),

@@ -28,6 +28,7 @@ if _typing.TYPE_CHECKING:
         prepare,
         prune,
         run,
+        select,
         serve,
         train,
     )  # fmt: skip
@@ -39,7 +40,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Dataset", "Evaluation", "LanguageModel", "UserError", "build_ngram", "convert", "count", "ctc",
     "describe", "diagnose", "evaluate", "filter_corpus", "kenlm", "load", "mix", "prepare",
-    "promote", "prune", "register", "rollback", "run", "serve", "suggestion", "train",
+    "promote", "prune", "register", "rollback", "run", "select", "serve", "suggestion", "train",
 ]  # fmt: skip
 
 _MODULES = ("ctc", "kenlm", "suggestion")

@@ -111,6 +111,30 @@ def test_filtering_keeps_the_good_documents_and_cuts_the_next_crawl_alike(cli):
     assert sum(map(dataset.sentences, ("train", "valid", "test"))) == 8 * len(kept + later)
 
 
+def test_selected_text_beats_a_random_sample_and_the_whole_pool(cli):
+    rng, held = (
+        random.Random(0),
+        {"dev.txt": sentences(20, seed=3), "test.txt": sentences(20, seed=4)},
+    )
+    others = [" ".join(rng.sample(s.split(), len(s.split()))) for s in sentences(1800, seed=5)]
+    write("pool.txt", [*others, *sentences(200, seed=2), *held["test.txt"]])
+    for name, lines in {"domain.txt": sentences(200, seed=1), **held}.items():
+        write(name, lines)
+
+    with followed(JOBS / "select.md", cli) as page:
+        chosen, sample, whole = figures(page.of("eval"), "perplexity")
+
+    info, kept = json.loads(page.of("select").out), rows_of(Path("chosen").rglob("*.jsonl"))
+    assert chosen < min(sample, whole)
+    assert info["overlapping"] >= 20 and not {row["text"] for row in kept} & {*held["test.txt"]}
+    best = min(info["trials"], key=lambda trial: trial["perplexity"])
+    assert best["tokens"] == sum(row["tokens"] for row in kept) and 0.01 < best["share"] < 0.3
+    for name, trial in (("chosen", best), ("whole", info["trials"][-1])):
+        found = nextword.evaluate(f"{name}-model", "dev.txt").perplexity_without_oov
+        assert trial["perplexity"] == pytest.approx(found)
+    assert (Path(info["folder"]).parent / "tuning.png").read_bytes().startswith(b"\x89PNG")
+
+
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 def test_the_server_follows_a_promotion_and_a_rollback(cli, tmp_path_factory):
     copy_empty_store(tmp_path_factory)

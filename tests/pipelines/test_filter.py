@@ -2,7 +2,6 @@ import csv
 import gzip
 import json
 import math
-import random
 from pathlib import Path
 
 import numpy as np
@@ -10,46 +9,12 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from filter_support import documents, json_lines, parts, rows_of, run
 from nextword import UserError
 from nextword.evaluation import evaluate
-from nextword.executor import ThreadExecutor
-from nextword_pipelines import corpus
-from nextword_pipelines.filter import FilterSettings, filter_corpus
 from small_models import for_each_family, sentences
 
 ADDED = ["perplexity", "bits_per_byte", "tokens", "unknown_rate"]
-
-
-def documents(count, seed=0):
-    rng = random.Random(seed)
-    words = [*" ".join(sentences(20)).split(), "zebra", "qx"]
-    noise = (" ".join(rng.choices(words, k=rng.randint(1, 9))) for _ in range(count))
-    return [f"{line}\n{extra}" for line, extra in zip(sentences(count, seed), noise, strict=True)]
-
-
-def json_lines(texts, name="corpus.jsonl"):
-    rows = (json.dumps({"id": index, "text": text}) for index, text in enumerate(texts))
-    Path(name).write_text("\n".join(rows))
-    return name
-
-
-def run(model, source, out="out", workers=1, **settings):
-    executor = ThreadExecutor(workers)
-    return filter_corpus(model, source, out, FilterSettings(**settings), executor=executor)
-
-
-def parts(stored):
-    return sorted(Path(stored.data.uri, "documents").glob("*"))
-
-
-def rows_of(stored):
-    return [json.loads(line) for part in parts(stored) for line in part.read_bytes().splitlines()]
-
-
-@pytest.fixture
-def small_chunks(monkeypatch):
-    plan = corpus.CheckedFiles.plan
-    monkeypatch.setattr(corpus.CheckedFiles, "plan", lambda *a, **k: plan(*a, 4000, **k))
 
 
 @for_each_family

@@ -1,15 +1,19 @@
-"""The commands that process a corpus: `prepare` and `filter`."""
+"""The commands that process a corpus: `prepare`, `filter` and `select`."""
 
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
-import nextword
 from nextword.progress import note
 from nextword.text.settings import ReadSettings
 from nextword_cli import options
-from nextword_cli.flags import command, field_names, flags_for, read_settings
+from nextword_cli.flags import argument, command, field_names, flags_for, read_settings
 from nextword_cli.printing import print_json, print_result
-from nextword_pipelines.filter import FilterSettings, filter_corpus
+from nextword_pipelines.filter import FilterSettings, SelectSettings, filter_corpus, select
 from nextword_pipelines.prepare import PrepareSettings, prepare
+from nextword_pipelines.prepare.codec_settings import CodecSettings
+
+if TYPE_CHECKING:
+    from nextword.storage.manifest import Stored
 
 
 @command(
@@ -32,34 +36,39 @@ def prepare_command(args: Namespace) -> None:
 
 @command(
     options.MODEL,
-    options.ARPA_TOKENIZER,
     options.CORPUS,
     options.out("DIR"),
-    flags_for(FilterSettings, skip=field_names(ReadSettings)),
+    flags_for(FilterSettings, skip=field_names(ReadSettings), repeated=["exclude"]),
     options.JSON,
     *options.BEAM,
     options.READING,
 )
 def filter_command(args: Namespace) -> None:
-    from nextword_pipelines.filter.histogram import Histogram
-    from nextword_pipelines.filter.job import DOCUMENTS, HISTOGRAM_FILE
-
     settings, executor = read_settings(args, FilterSettings), options.read_beam(args)
-    model = nextword.load(args.model, args.tokenizer)
-    stored = filter_corpus(model, args.corpus, args.out, settings, executor=executor)
-    info, band = stored.manifest.info, stored.manifest.info["cutoffs"]
-    ends = (("at least", band["min"]), ("at most", band["max"]))
-    limits = " and ".join(f"{words} {value:.6g}" for words, value in ends if value is not None)
-    note(f"Documents by {band['by']} (# kept, . dropped):")
-    note(Histogram(**info["histogram"]).to_text())
-    note(
-        f"Kept {info['kept']:,} of {info['documents']:,} documents ({info['kept_tokens']:,} of "
-        f"{info['tokens']:,} tokens){limits and ', which score '}{limits}."
-    )
-    if info["documents"] == 1:
-        note("A plain file is one document; give several files, or rows such as JSON Lines.")
-    if info["bad_lines"]:
-        note(f"Bad lines skipped: {info['bad_lines']:,}.")
-    note(f"Histogram: {stored.data / HISTOGRAM_FILE}\nThe same band again: --cutoffs {args.out}")
+    stored = filter_corpus(args.model, args.corpus, args.out, settings, executor=executor)
+    _report(stored, f"--cutoffs {args.out}", args.json)
+
+
+@command(
+    argument("in_domain", "IN_DOMAIN", "text of the kind that you want"),
+    argument("pool", "POOL", "the corpus to select from", nargs="+"),
+    options.out("DIR"),
+    flags_for(SelectSettings, skip=field_names(CodecSettings), repeated=["exclude"]),
+    options.JSON,
+    *options.BEAM,
+    options.READING,
+    flags_for(CodecSettings, title="preparing the in-domain text", skip=field_names(ReadSettings)),
+)
+def select_command(args: Namespace) -> None:
+    settings, executor = read_settings(args, SelectSettings), options.read_beam(args)
+    stored, out = select(args.in_domain, args.pool, args.out, settings, executor=executor), args.out
+    _report(stored, f"filter {out}/in-domain --against {out}/general --cutoffs {out}", args.json)
+
+
+def _report(stored: "Stored", again: str, as_json: bool) -> None:
+    from nextword_pipelines.filter.keeping import DOCUMENTS
+    from nextword_pipelines.filter.report import report
+
+    note(f"{report(stored)}\nThe same band again: {again}")
     folder = str(stored.data / DOCUMENTS)
-    print_result(folder, {"folder": folder, **info}, args.json)
+    print_result(folder, {"folder": folder, **stored.manifest.info}, as_json)

@@ -18,9 +18,16 @@ _DIGIT_BITS = 16
 
 def count_digits(figures: Figures, upper: int | None = None) -> DigitCounts:
     """Count the figures' upper digits, or the lower digits of those that have this `upper` one."""
-    bits = figures[~np.isnan(figures)].view(np.uint32)
-    uppers = bits >> _DIGIT_BITS
-    counts = np.bincount(uppers if upper is None else bits[uppers == upper].astype(np.uint16))
+    return count_key_digits(figures[~np.isnan(figures)].view(np.uint32), upper)
+
+
+def count_key_digits(
+    keys: NDArray[np.uint32], upper: int | None = None, weights: NDArray[np.int64] | None = None
+) -> DigitCounts:
+    """As `count_digits`, for integers that may each count several times."""
+    rows = slice(None) if upper is None else keys >> _DIGIT_BITS == upper
+    found = keys >> _DIGIT_BITS if upper is None else keys[rows].astype(np.uint16)
+    counts = np.bincount(found, None if weights is None else weights[rows]).astype(np.int64)
     digits = np.flatnonzero(counts)
     return [digits.tolist(), counts[digits].tolist()]
 

@@ -144,12 +144,50 @@ class ConvertKeywords(BeamKeywords, total=False):
 
 
 class FilterKeywords(ReadKeywords, BeamKeywords, total=False):
-    by: Literal["bits_per_byte", "perplexity"] | None
+    lines: bool
     min: float | None
     max: float | None
     percentiles: Sequence[float] | None
-    cutoffs: PathLike | None
+    budget: int | None
+    tune: PathLike | None
+    tune_order: int
+    exclude: Sequence[str]
+    overlap_words: int
+    labels: str | None
     field_prefix: str
+    by: Literal["bits_per_byte", "perplexity", "cross_entropy_difference", "random"] | None
+    cutoffs: PathLike | None
+    against: PathLike | None
+    tokenizer: str | None
+    normalize: Literal["ccnet", "datatrove", "data-juicer"] | None
+    model_field: str | None
+
+
+class SelectKeywords(ReadKeywords, BeamKeywords, total=False):
+    tokenizer: str | None
+    lowercase: bool
+    uppercase: bool
+    nfkc: bool
+    alphabet: PathLike | None
+    replacements: PathLike | None
+    subwords: int
+    user_dictionary: PathLike | None
+    pretokenized: bool
+    vocabulary: PathLike | None
+    like: PathLike | None
+    lines: bool
+    min: float | None
+    max: float | None
+    percentiles: Sequence[float] | None
+    budget: int | None
+    tune: PathLike | None
+    tune_order: int
+    exclude: Sequence[str]
+    overlap_words: int
+    labels: str | None
+    field_prefix: str
+    order: int
+    vocab_min_count: int
 
 
 class DiagnoseKeywords(ReadKeywords, total=False):

@@ -14,17 +14,19 @@ from nextword.jit.byte_ops import NEWLINE, SPACE, Bytes, count_lines, positions_
 from nextword.jit.intrinsics import lowest_bit
 from nextword.query.primitives import Predictor
 from nextword.query.sentences import sentences_of
+from nextword.text.codec import Codec
 from nextword.text.reading import is_blank
+from nextword.text.strings import Ints, Strings
 from nextword.text.tokenizers.characters import decode_at
 from nextword.text.tokenizers.properties import pattern
 
 # (documents, 5): the loss and the spelling of unknown words in nats, bytes, tokens, and unknown
 # words. The sums of a document's parts add up to its own.
 Sums = NDArray[np.float64]
-Ints = NDArray[np.int64]
 
-_BLOCK_BYTES = 1 << 19  # so that a block's text and ids stay in a core's cache
+_BLOCK_BYTES = 1 << 20  # so that a block's text and ids stay in the processor's cache
 _LONGEST_BLANK = len("<s> </s>\n")
+_STARTS_WORD = np.array([32 < byte < 127 and byte != ord("<") for byte in range(256)])
 _INVISIBLE_END = 0xE0080  # no later character is invisible
 
 
@@ -48,34 +50,38 @@ class DocumentScores(NamedTuple):
             )
 
 
-def sum_documents(model: Predictor, documents: Sequence[bytes], keep_empty_lines: bool) -> Sums:
-    """Score documents of UTF-8 lines, each with its newline. No state carries between lines."""
-    if model.codec.tokenizer.split_sentences:
-        documents = [_split(model, document, keep_empty_lines) for document in documents]
-    text, sums = b"".join(documents), np.zeros((len(documents), 5))
-    document_ends, starts = np.cumsum([len(document) for document in documents]), [0]
-    while starts[-1] < len(text):
-        starts.append(text.find(b"\n", starts[-1] + _BLOCK_BYTES) + 1 or len(text))
-    for start, end in pairwise(starts):
-        block = text[start:end]
-        line_ends, visible = _measure_lines(block)
-        is_counted = _are_counted(block, line_ends, visible) | keep_empty_lines
+def sum_documents(models: Sequence[Predictor], documents: Strings, keep_empty_lines: bool) -> Sums:
+    """Return (models, documents, 5). No state carries between lines.
+
+    The documents lie end to end, and each of their lines ends with a newline.
+    """
+    codec, sums = models[0].codec, np.zeros((len(models), len(documents), 5))
+    if not all(_encode_alike(codec, model.codec) for model in models[1:]):
+        return np.concatenate([sum_documents([m], documents, keep_empty_lines) for m in models])
+    if codec.tokenizer.split_sentences:
+        documents = Strings.of([_split(codec, each, keep_empty_lines) for each in documents])
+    lines, visible = _measure_lines(documents.text)
+    is_counted = _are_counted(lines, visible) | keep_empty_lines
+    owners = np.where(is_counted, np.searchsorted(documents.stops, lines.stops), -1)
+    firsts = np.searchsorted(lines.starts, np.arange(0, len(lines.text), _BLOCK_BYTES)).tolist()
+    for first, end in pairwise(dict.fromkeys([*firsts, len(lines)])):
+        block = lines.text[lines.starts[first] : lines.stops[end - 1] + 1]
         # Charge for spelling a literal `<unk>`, or a document full of them could score best.
-        encoded = model.codec.encode_text(block, len(line_ends), spell_unk=True)
-        ids, offsets, text_bytes, spelling_nats = encoded
-        # Tokenizers drop invisible characters or read them as spaces, so they cost a model nothing.
-        # If they counted in full, binary junk would have the fewest bits per byte.
-        text_bytes = np.where(visible > 0, np.minimum(text_bytes, visible), text_bytes)
-        owners = np.where(is_counted, np.searchsorted(document_ends, start + line_ends), -1)
-        by_token = model.score_tokens(ids, offsets), ids == model.vocabulary.unk_id
-        _add_lines(owners, offsets, *by_token, spelling_nats, text_bytes, sums)
+        encoded = codec.encode_text(block, end - first, spell_unk=True)
+        by_line = owners[first:end], visible[first:end]
+        for model, own in zip(models, sums, strict=True):
+            logprobs = model.score_tokens(encoded.ids, encoded.offsets)
+            _add_lines(*by_line, *encoded, logprobs, codec.vocabulary.unk_id, own)
     return sums
 
 
-def _split(model: Predictor, document: bytes, keep_empty_lines: bool) -> bytes:
-    lines = document.decode().split("\n")[:-1]
-    lines = [line for line in lines if keep_empty_lines or not is_blank(line)]
-    return "\n".join([*sentences_of(model.codec.tokenizer, lines), ""]).encode()
+def _encode_alike(first: Codec, second: Codec) -> bool:
+    return first.vocabulary.has_spellings and second.vocabulary.has_spellings and first == second
+
+
+def _split(codec: Codec, document: str, keep_empty_lines: bool) -> str:
+    lines = [line for line in document.split("\n")[:-1] if keep_empty_lines or not is_blank(line)]
+    return "\n".join([*sentences_of(codec.tokenizer, lines), ""])
 
 
 @cache
@@ -89,18 +95,25 @@ def _invisible(end: int) -> NDArray[np.bool_]:
     return is_invisible
 
 
-def _measure_lines(text: bytes) -> tuple[Ints, Ints]:
-    ends, visible = np.empty((2, count_lines(text)), np.int64)
-    _find_lines(view(text), _invisible(128 if text.isascii() else _INVISIBLE_END), ends, visible)
-    return ends, visible
+def _measure_lines(text: Bytes) -> tuple[Strings, Ints]:
+    bounds, visible = np.zeros((2, count_lines(text) + 1), np.int64)
+    is_invisible = _invisible(128 if text.max(initial=0) < 128 else _INVISIBLE_END)
+    _find_lines(view(text), is_invisible, bounds[1:], visible[1:])
+    return Strings(text, bounds[:-1], bounds[1:] - 1), visible[1:]
 
 
-def _are_counted(text: bytes, ends: Ints, visible: Ints) -> NDArray[np.bool_]:
+def sentence_lines(text: Bytes) -> Strings:
+    """Return the lines that are not blank."""
+    lines, visible = _measure_lines(text)
+    return lines[_are_counted(lines, visible)]
+
+
+def _are_counted(lines: Strings, visible: Ints) -> NDArray[np.bool_]:
     """Return which lines are not blank. Only one that shows next to nothing can be."""
-    starts = np.append(0, ends[:-1])
-    is_counted = ends - starts > 1
-    for line in np.flatnonzero(is_counted & (abs(visible) <= _LONGEST_BLANK)).tolist():
-        is_counted[line] = not is_blank(text[starts[line] : ends[line] - 1].decode())
+    is_counted = lines.stops > lines.starts
+    short = np.flatnonzero(is_counted & (abs(visible) <= _LONGEST_BLANK))
+    doubted = short[~_STARTS_WORD[lines.text[lines.starts[short]]]]
+    is_counted[doubted] = [not is_blank(line) for line in lines[doubted]]
     return is_counted
 
 
@@ -134,11 +147,13 @@ def _find_lines(text: Bytes, is_invisible: NDArray[np.bool_], ends: Ints, visibl
 @kernel
 def _add_lines(
     owners: Ints,
+    visible: Ints,
+    ids: NDArray[np.uint32],
     offsets: Ints,
-    logprobs: Figures,
-    is_unknown: NDArray[np.bool_],
-    spelling_nats: NDArray[np.float64],
     text_bytes: Ints,
+    spelling_nats: NDArray[np.float64],
+    logprobs: Figures,
+    unk: int,
     sums: Sums,
 ) -> None:
     """Add each line's figures to those of its document, unless its owner is -1."""
@@ -147,9 +162,12 @@ def _add_lines(
             loss_nats, unknowns, row = 0.0, 0, sums[owners[line]]
             for token in range(offsets[line], offsets[line + 1]):
                 loss_nats -= logprobs[token]
-                unknowns += is_unknown[token]
+                unknowns += ids[token] == unk
             row[0] += loss_nats
             row[1] += spelling_nats[line]
-            row[2] += text_bytes[line]
+            # Tokenizers drop invisible characters or read them as spaces, so they cost a model
+            # nothing. If they counted in full, binary junk would have the fewest bits per byte.
+            size = text_bytes[line]
+            row[2] += min(size, visible[line]) if visible[line] > 0 else size
             row[3] += offsets[line + 1] - offsets[line]
             row[4] += unknowns

@@ -87,13 +87,20 @@ class MixtureFacts(TypedDict):
     members: list[str]
 
 
+class Cutoffs(TypedDict):
+    by: str
+    min: float | None
+    max: float | None
+    model: str
+
+
 class FilteredFacts(TypedDict):
     documents: int
     tokens: int
     bad_lines: int
     kept: int
     kept_tokens: int
-    cutoffs: dict[str, str | float | None]
+    cutoffs: Cutoffs
     histogram: dict[str, list[float]]
 
 

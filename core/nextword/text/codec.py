@@ -66,7 +66,7 @@ class Codec:
         return self.encode_text(to_utf8(text), count, eos, spell_unk=spell_unk)
 
     def encode_text(
-        self, text: bytes, count: int, eos: bool = True, *, spell_unk: bool = False
+        self, text: bytes | Bytes, count: int, eos: bool = True, *, spell_unk: bool = False
     ) -> Encoded:
         """As `encode`, for `count` lines of UTF-8 that each end with a newline."""
         text_bytes, spelling_nats = np.empty(count, np.int64), np.zeros(count)

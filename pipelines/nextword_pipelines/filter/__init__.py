@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from nextword_pipelines.filter.settings import FilterSettings
+from nextword_pipelines.filter.settings import FilterSettings, SelectSettings
 
 if TYPE_CHECKING:
     from nextword.executor import Executor
     from nextword.storage.folder import Folder, PathLike
     from nextword.storage.manifest import Stored
 
-__all__ = ["FilterSettings", "filter_corpus"]
+__all__ = ["FilterSettings", "SelectSettings", "filter_corpus", "select"]
 
 
 def filter_corpus(
@@ -30,3 +30,18 @@ def filter_corpus(
     from nextword_pipelines.runner import BeamExecutor
 
     return run(model, corpus, out, settings or FilterSettings(), executor or BeamExecutor())
+
+
+def select(
+    in_domain: "PathLike | Sequence[PathLike]",
+    pool: "PathLike | Sequence[PathLike]",
+    out: "PathLike | Folder",
+    settings: SelectSettings | None = None,
+    *,
+    executor: "Executor | None" = None,
+) -> "Stored":
+    """Build the models `out/in-domain` and `out/general`, and filter the pool by the two."""
+    from nextword_pipelines.filter.selection import run
+    from nextword_pipelines.runner import BeamExecutor
+
+    return run(in_domain, pool, out, settings or SelectSettings(), executor or BeamExecutor())

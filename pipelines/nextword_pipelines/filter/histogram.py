@@ -2,33 +2,40 @@
 
 import io
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nextword.arrays.percentiles import Figures, figure_of, locate
-from nextword_pipelines.filter.band import Band
-
 _BINS = 20
 _BAR_COLUMNS = 40
-_TAIL_SHARE = 0.001  # of the documents at each end: they go in the outer bins, off the scale
-_LAST_FINITE_DIGIT = 0x7E00  # the upper 16 bits of about 4e37
+TAIL_SHARE = 0.001  # of the documents at each end: they go in the outer bins, off the scale
 
 
-def bin_edges(running: NDArray[np.int64], band: Band) -> list[float]:
-    """Return edges from the scores' `percentiles.running_counts`; perplexity gets a log scale."""
-    finite = int(running[_LAST_FINITE_DIGIT])  # infinite figures must not stretch the scale
-    tail = int(finite * _TAIL_SHARE)
-    first, last = (locate(running, rank)[0] for rank in (tail + 1, finite - tail))
-    low, high = (figure_of(first), figure_of(last + 1)) if finite else (1.0, 2.0)
-    spread = np.geomspace if band.by == "perplexity" else np.linspace
-    return spread(low, high, _BINS + 1).tolist()
+def bin_edges(extent: tuple[float, float] | None, by: str) -> list[float]:
+    """Return edges between two scores. Perplexity gets a log scale."""
+    spread = np.geomspace if by == "perplexity" else np.linspace
+    return spread(*(extent or (1.0, 2.0)), _BINS + 1).tolist()
 
 
-def bin_counts(figures: Figures, edges: list[float]) -> list[int]:
+def bin_counts(figures: NDArray[np.float64], edges: list[float]) -> list[int]:
     bins = np.searchsorted(edges[1:-1], figures[~np.isnan(figures)], "right")
     return np.bincount(bins, minlength=_BINS).tolist()
+
+
+@contextmanager
+def chart(picture: io.BytesIO, **labels: str) -> Iterator[Any]:
+    """Yield axes to draw on, and then write them to `picture` as PNG."""
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6.4, 4), layout="constrained")
+    yield (axes := figure.add_subplot(**labels))
+    axes.legend()
+    figure.savefig(picture, format="png", dpi=120)
 
 
 @dataclass(frozen=True)
@@ -38,26 +45,21 @@ class Histogram:
     dropped: list[int]
 
     def to_text(self) -> str:
-        scale = _BAR_COLUMNS / max(np.add(self.kept, self.dropped))
+        scale = _BAR_COLUMNS / max(*np.add(self.kept, self.dropped), 1)
         return "\n".join(
             f"{edge:10.4g}  {'#' * int(np.ceil(kept * scale))}{'.' * int(np.ceil(dropped * scale))}"
             f" {kept + dropped:,}"
             for edge, kept, dropped in zip(self.edges, self.kept, self.dropped, strict=False)
         )
 
-    def to_png(self, band: Band) -> bytes:
-        logging.getLogger("matplotlib").setLevel(logging.ERROR)
-        from matplotlib.figure import Figure
-
-        figure = Figure(figsize=(6.4, 4), layout="constrained")
-        axes = figure.add_subplot(xlabel=band.by.replace("_", " "), ylabel="documents")
-        axes.set_xscale("log" if band.by == "perplexity" else "linear")
-        everything = np.add(self.kept, self.dropped)
-        axes.stairs(everything, self.edges, fill=True, color="#c9ccd4", label="dropped")
-        axes.stairs(self.kept, self.edges, fill=True, color="#3552d1", label="kept")
-        for cut in (band.min, band.max):
-            if cut is not None and self.edges[0] <= cut <= self.edges[-1]:
-                axes.axvline(cut, color="#c2500f", linestyle="--", label=f"cut at {cut:.4g}")
-        axes.legend()
-        figure.savefig(picture := io.BytesIO(), format="png", dpi=120)
+    def to_png(self, cutoffs: dict[str, Any]) -> bytes:
+        name, picture = cutoffs["by"].replace("_", " "), io.BytesIO()
+        scale = "log" if name == "perplexity" else "linear"
+        with chart(picture, xlabel=name, ylabel="documents", xscale=scale) as axes:
+            everything = np.add(self.kept, self.dropped)
+            axes.stairs(everything, self.edges, fill=True, color="#c9ccd4", label="dropped")
+            axes.stairs(self.kept, self.edges, fill=True, color="#3552d1", label="kept")
+            for cut in (cutoffs["min"], cutoffs["max"]):
+                if cut is not None and self.edges[0] <= cut <= self.edges[-1]:
+                    axes.axvline(cut, color="#c2500f", linestyle="--", label=f"cut at {cut:.4g}")
         return picture.getvalue()

@@ -1,88 +1,106 @@
-"""Reads a chunk's documents and scores them, wherever the task runs."""
+"""Scores the documents of a chunk, wherever the task runs."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nextword.errors import UserError
-from nextword.loading import load
-from nextword.model import LanguageModel
+from nextword.query.ccnet import sum_whole_documents
 from nextword.query.document_scores import DocumentScores, Sums, sum_documents
-from nextword.storage.manifest import Stored
-from nextword.text.reading import document_block, read_documents, read_text
+from nextword.storage.folder import Folder
+from nextword.text.overlap import OverlapFinder
 from nextword.text.reading.decoding import ReadCounts
 from nextword.text.reading.ranges import FileRange
-from nextword.text.reading.records import Documents
-from nextword_pipelines.corpus import Chunk
+from nextword.text.strings import Strings, joined
+from nextword_pipelines.filter.documents import Batch, batches_of
+from nextword_pipelines.filter.models import Models
 from nextword_pipelines.filter.settings import FilterSettings
-from nextword_pipelines.filter.writing import check_free
 
-_BATCH_BYTES = 1 << 20
-_WATCHED_BYTES = 1 << 18
+Fields = dict[str, NDArray[Any]]  # by document
+# (documents, 12): the sums of `sum_documents` under the model and under the general one, how much
+# the document overlaps evaluation text, and the number of its model, or -1.
+Measures = NDArray[np.float64]
 
-
-def check_model(model: LanguageModel) -> Stored:
-    if not (model.stored and model.is_distribution):
-        raise UserError(
-            "Filtering needs a stored model whose scores are probabilities; "
-            "build one with a smoothing other than stupid-backoff."
-        )
-    return model.stored
-
-
-@lru_cache(maxsize=1)
-def _load_once(address: str, fingerprint: str) -> LanguageModel:
-    if check_model(model := load(address)).content_fingerprint != fingerprint:
-        raise UserError(f"{address} has been replaced; run the command again.")
-    return model
-
-
-def documents_of(
-    chunk: Chunk, settings: FilterSettings, tally: ReadCounts
-) -> Iterator[tuple[str, Documents]]:
-    """Yield batches of documents, each with the name of its file."""
-    for span in chunk.spans:
-        for documents in read_documents(span, settings, tally):
-            yield span.name or span.uri, documents
+OVERLAP_FILE = "overlap.arrow"
+LABEL_FIELD = "bucket"
+_WATCHED_BYTES = 1 << 16
+_WHOLE_BYTES = 1 << 20  # given to SentencePiece at a time
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """In another process, it opens the model from its folder."""
-
     settings: FilterSettings
-    stored: Stored
-    model: LanguageModel | None = None
+    models: Models
+    added: Sequence[str]  # the names of the output's new fields
+    work: Folder  # with `OVERLAP_FILE`, if the settings name evaluation text
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Scorer, (self.settings, self.stored)
-
-    def sums(self, source: Chunk | FileRange, tally: ReadCounts, is_first: bool) -> Sums:
-        """Return the sums of a chunk's documents, or the one row of a piece of a long document."""
-        model = self.model or _load_once(self.stored.root.uri, self.stored.content_fingerprint)
-        parts = []
-        for batch in self._batches(source, tally):
-            if is_first and not parts:
-                start = b"".join(batch)[:_WATCHED_BYTES].decode(errors="ignore")
-                model.mismatch_watch.see(list(filter(str.strip, start.split("\n"))))
-            parts.append(sum_documents(model, batch, self.settings.keep_empty_lines))
+    def measure(self, spans: Sequence[FileRange], tally: ReadCounts, is_first: bool) -> Measures:
+        settings, parts, finder = self.settings, [np.zeros((0, 12))], None
+        if settings.exclude or settings.tune:
+            hashes = self.work.read_arrays(OVERLAP_FILE)["hashes"]
+            finder = OverlapFinder(hashes, settings.overlap_words)
+        for batch in batches_of(spans, settings, tally):
+            if taken := next((name for name in batch.field_names if name in self.added), None):
+                raise UserError(
+                    f"{batch.sources[0]} already has a field {taken!r}; give the new fields other "
+                    "names, as with --field-prefix lm_."
+                )
+            blocks = batch.blocks(settings)
+            parts.append(measures := np.zeros((len(blocks), 12)))
+            measures[:, 10] = finder.count(blocks) if finder else 0
+            measures[:, 11] = self._choose_models(batch) if settings.model_field else 0
+            texts = Strings.of(batch.documents.texts) if settings.normalize else blocks
+            for number, name in enumerate(self.models.stored):
+                if len(rows := np.flatnonzero(measures[:, 11] == number)):
+                    own = (blocks if settings.remove else texts)[rows]
+                    sums = self._sums(name, own, len(rows) == len(blocks), is_first)
+                    measures[rows, : 5 * len(sums)] = np.hstack(list(sums))
+            is_first = False
         return np.concatenate(parts)
 
-    def _batches(self, source: Chunk | FileRange, tally: ReadCounts) -> Iterator[list[bytes]]:
-        """Yield batches of documents. A batch can span small files."""
-        if isinstance(source, FileRange):
-            yield [b"".join(read_text(source, self.settings, tally))]
-            return
-        names = [self.settings.field_prefix + name for name in DocumentScores._fields]
-        batch, size = [], 0
-        for name, documents in documents_of(source, self.settings, tally):
-            check_free(documents, names, name)
-            batch += [document_block(text, self.settings) for text in documents.texts]
-            size += sum(map(len, documents.texts))
-            if size >= _BATCH_BYTES:
-                yield batch
-                batch, size = [], 0
-        yield batch
+    def _choose_models(self, batch: Batch) -> list[int]:
+        numbers = {name: number for number, name in enumerate(self.models.stored)}
+        return [numbers.get(str(v), -1) for v in batch.column(str(self.settings.model_field))]
+
+    def _sums(self, name: str, texts: Strings, are_adjacent: bool, is_first: bool) -> Sums:
+        models, settings = self.models.open(name), self.settings
+        if normalizer := settings.normalize:
+            ends = np.cumsum(texts.stops - texts.starts) // _WHOLE_BYTES
+            groups = np.split(np.arange(len(texts)), np.flatnonzero(np.diff(ends)) + 1)
+            return np.hstack(
+                [
+                    [sum_whole_documents(m, texts[rows], normalizer) for m in models]
+                    for rows in groups
+                ]
+            )
+        texts = texts if are_adjacent else joined(texts)
+        if is_first:
+            start = str(texts.text[:_WATCHED_BYTES].data, "utf-8", "ignore")
+            models[0].mismatch_watch.see(list(filter(str.strip, start.split("\n"))))
+        return sum_documents(models, texts, settings.keep_empty_lines)
+
+
+def added_fields(settings: FilterSettings, by: str, has_labels: bool) -> list[str]:
+    """Return the names of the output's new fields, without their prefix."""
+    more = {"cross_entropy_difference": settings.against, "random": by == "random"}
+    return [*DocumentScores._fields, *filter(more.get, more), *[LABEL_FIELD] * has_labels]
+
+
+def fields_of(measures: Measures, settings: FilterSettings, seed: int) -> Fields:
+    """Return every figure that the output may need, and each document's `overlap` and `model`."""
+    fields: Fields = DocumentScores.of(measures[:, :5])._asdict()
+    loss_nats, tokens, general_nats, general_tokens, overlap, model = measures.T[
+        [0, 3, 5, 8, 10, 11]
+    ]
+    with np.errstate(invalid="ignore", over="ignore"):
+        if settings.normalize:  # in float64, so that 340.1 is written and compared as just that
+            fields["perplexity"] = np.exp(loss_nats / tokens).round(1)
+        if settings.against:
+            nats = loss_nats / tokens - general_nats / general_tokens
+            fields["cross_entropy_difference"] = (nats / np.log(2)).astype(np.float32)
+    fields["random"] = np.random.default_rng(seed).random(len(measures), np.float32)
+    fields["random"][tokens == 0] = np.nan
+    return fields | {"overlap": (overlap > 0).view(np.uint8), "model": model.astype(np.int32)}

@@ -3,8 +3,7 @@
 import csv
 import io
 import json
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain, compress, groupby
 from typing import Any, NamedTuple
 
@@ -13,38 +12,23 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from nextword.arrays.arrow import to_arrow
-from nextword.errors import UserError
-from nextword.jit.byte_ops import Bytes
+from nextword.jit.byte_ops import Bytes, view
 from nextword.storage.folder import FileEntry, Folder
 from nextword.text.json_strings import json_escaped
-from nextword.text.reading.records import Documents
-
-Fields = dict[str, NDArray[Any]]
+from nextword.text.strings import Strings, joined
+from nextword.text.vocabulary.spellings import Spellings
+from nextword_pipelines.filter.documents import Batch
+from nextword_pipelines.filter.scoring import Fields
 
 
 class Selection(NamedTuple):
-    source: str  # the file's name
-    documents: Documents
-    fields: Fields  # by document
+    batch: Batch
+    fields: Fields  # numbers, or labels as objects
     is_kept: NDArray[np.bool_]
     long_text: Iterable[Bytes] | None = None  # of its one plain document, in `json_escaped` blocks
 
-
-def check_free(documents: Documents, names: list[str], source: str) -> None:
-    """Refuse documents that already have a field of one of these names."""
-    rows: Any = documents.rows
-    held: Iterable[str] = documents.header
-    if isinstance(rows, pa.RecordBatch):
-        held = rows.schema.names
-    elif rows and not documents.header:
-        keys = b"|".join(re.escape(json.dumps(name).encode()) for name in names)
-        suspects = filter(re.compile(rb"(?:%b)\s*:" % keys).search, rows)
-        held = chain.from_iterable(json.loads(row.decode(), strict=False) for row in suspects)
-    if taken := next((name for name in held if name in names), None):
-        raise UserError(
-            f"{source} already has a field {taken!r}; give the new fields other names, "
-            "as with --field-prefix lm_."
-        )
+    def kept_fields(self) -> Iterable[tuple[str, NDArray[Any]]]:
+        return ((name, values[self.is_kept]) for name, values in self.fields.items())
 
 
 def write_parts(selections: Iterable[Selection], folder: Folder, stem: str) -> dict[str, FileEntry]:
@@ -60,48 +44,62 @@ def write_parts(selections: Iterable[Selection], folder: Folder, stem: str) -> d
 
 
 def _layout(selection: Selection) -> tuple[str, Any]:
-    rows, header = selection.documents.rows, selection.documents.header
+    rows, header = selection.batch.documents.rows, selection.batch.documents.header
     if isinstance(rows, pa.RecordBatch):
         return "parquet", rows.schema
-    return ("csv", header) if header else ("jsonl", None)
+    return ("csv", header) if isinstance(rows, list) else ("jsonl", None)
 
 
-def _kept_values(selection: Selection, missing: str) -> Iterator[tuple[str, ...]]:
-    """Return each kept document's scores as text that parses back to exactly the same numbers."""
-    columns = []
-    for values in selection.fields.values():
-        kept = values[selection.is_kept]
-        columns.append(list(map(repr, kept.tolist())))
-        for row in np.flatnonzero(~np.isfinite(kept)):
-            columns[-1][row] = missing
-    return zip(*columns, strict=True)
+def _json_values(values: NDArray[Any]) -> list[Strings]:
+    """Return columns that join to text which parses back to exactly the same values."""
+    if values.dtype == object:
+        return [Strings.of(map({v: json.dumps(v) for v in set(values)}.__getitem__, values))]
+    is_float, is_null = values.dtype.kind == "f", ~np.isfinite(values)
+    offsets, text = Spellings.of(to_arrow(values.astype(np.float64 if is_float else np.int64)))
+    digits = Strings(text, offsets[:-1], np.where(is_null, offsets[:-1], offsets[1:]))
+    if not is_float:
+        return [digits]
+    # Arrow writes 3.0 as 3, which other readers would take for an integer.
+    is_bare = (values == np.floor(values)) & (abs(values) < 1e10)
+    return [digits, Strings(view(b".0null"), 2 * is_null, 2 * is_bare + 6 * is_null)]
 
 
 def _write_json_lines(selections: Iterable[Selection], stream: pa.NativeFile) -> None:
     """Append the fields to each row's own bytes, so its numbers and escapes stay as written."""
     for each in selections:
-        added = "".join(f", {json.dumps(name).replace('%', '%%')}: %s" for name in each.fields)
-        endings = [f"{added % values}}}\n".encode() for values in _kept_values(each, "null")]
-        if rows := each.documents.rows:
-            pairs = zip(compress(rows, each.is_kept.tolist()), endings, strict=True)
-            stream.write(b"".join([row.strip()[:-1] + ending for row, ending in pairs]))  # type: ignore[union-attr]
+        ending, (sources, documents) = list[Strings | bytes](), each.batch
+        for name, values in each.kept_fields():
+            ending += [f", {json.dumps(name)}: ".encode(), *_json_values(values)]
+        if isinstance(documents.rows, Strings):
+            rows = documents.rows[each.is_kept]
+            stream.write(
+                joined(Strings(rows.text, rows.starts, rows.stops - 1), *ending, b"}\n").text
+            )
             continue
-        start = json.dumps({"source": each.source, "text": ""}, ensure_ascii=False).encode()[:-2]
-        for text, ending in zip(compress(each.documents.texts, each.is_kept), endings, strict=True):
-            for block in chain([start], each.long_text or [json_escaped(text.encode())]):
+        names = json_escaped(Strings.of(sources))
+        names = names[np.flatnonzero(each.is_kept) % len(names)]
+        start = b'{"source": "', names, b'", "text": "'
+        if each.long_text:
+            for block in chain([joined(*start).text], each.long_text):
                 stream.write(block)
-            stream.write(b'"' + ending)
+            start = ()  # type: ignore[assignment]
+        texts = json_escaped(Strings.of(documents.texts)[each.is_kept])
+        stream.write(joined(*start, texts, b'"', *ending, b"}\n").text)
 
 
 def _write_csv(selections: Iterable[Selection], stream: pa.NativeFile) -> None:
     for index, each in enumerate(selections):
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
+        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
         if not index:
-            writer.writerow([*each.documents.header, *each.fields])
-        rows = compress(each.documents.rows or (), each.is_kept)
-        writer.writerows(map(chain, rows, _kept_values(each, "")))
+            writer.writerow([*each.batch.field_names, *each.fields])
+        columns = [_with_none(values).tolist() for _, values in each.kept_fields()]
+        rows = compress(each.batch.documents.rows or (), each.is_kept)
+        writer.writerows(map(chain, rows, zip(*columns, strict=True)))
         stream.write(text.getvalue().encode())
+
+
+def _with_none(values: NDArray[Any]) -> NDArray[Any]:
+    return np.where(np.isfinite(values), values, None) if values.dtype.kind == "f" else values  # type: ignore[call-overload]
 
 
 def _write_parquet(selections: Iterable[Selection], stream: pa.NativeFile) -> None:
@@ -115,12 +113,15 @@ def _write_parquet(selections: Iterable[Selection], stream: pa.NativeFile) -> No
 
 
 def _kept_batch(selection: Selection) -> pa.RecordBatch:
-    batch: pa.RecordBatch = selection.documents.rows
+    batch: pa.RecordBatch = selection.batch.documents.rows
     if not selection.is_kept.all():
         batch = batch.take(to_arrow(np.flatnonzero(selection.is_kept)))
-    for name, values in selection.fields.items():
-        kept = values[selection.is_kept]
-        batch = batch.append_column(name, pa.array(kept, mask=~np.isfinite(kept)))
+    for name, values in selection.kept_fields():
+        is_text = values.dtype == object
+        column = (
+            pa.array(values, "string") if is_text else pa.array(values, mask=~np.isfinite(values))
+        )
+        batch = batch.append_column(name, column)
     return batch
 
 

@@ -10,6 +10,7 @@ from http_server import served
 from nextword.mixture import mix
 from nextword.query.document_scores import DocumentScores, sum_documents
 from nextword.suggestion import Query, complete, suggest_tokens
+from nextword.text.strings import Strings
 from small_models import save_random_network
 from text_support import write
 
@@ -93,8 +94,8 @@ def test_evaluation_and_filtering_count_the_sentences(model):
 
     assert whole == split
     assert whole.sentences == len(sentences)
-    documents = ["\n".join([*lines, ""]).encode() for lines in (LINES, sentences)]
-    figures = DocumentScores.of(sum_documents(model, documents, False)).perplexity
+    documents = Strings.of(["\n".join([*lines, ""]) for lines in (LINES, sentences)])
+    figures = DocumentScores.of(sum_documents([model], documents, False)[0]).perplexity
     assert figures == approx([whole.perplexity] * 2)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 
 from nextword.errors import UserError
-from nextword.jit.byte_ops import view
+from nextword.jit.byte_ops import Bytes, view
 from nextword.ngram.binary.probing_tables import ProbingTables
 from nextword.ngram.binary.words import hashes_of
 from nextword.text.codec import Codec, Encoded
@@ -50,7 +50,7 @@ class UnspelledVocabulary(Vocabulary):
 
 class UnspelledCodec(Codec):
     def encode_text(
-        self, text: bytes, count: int, eos: bool = True, *, spell_unk: bool = False
+        self, text: bytes | Bytes, count: int, eos: bool = True, *, spell_unk: bool = False
     ) -> Encoded:
         """Encode with a vocabulary of just the known words of these lines, and renumber."""
         tidied = self.tokenizer.tidy(text, True, np.empty(count, np.int64))

@@ -28,6 +28,7 @@ from nextword.text.reading.records import Documents
 from nextword.text.reading.sentences import split_sentences
 from nextword.text.reading.wrapping import unwrap, whole_paragraphs
 from nextword.text.settings import FORMATS, ReadSettings
+from nextword.text.strings import Strings
 
 Weights = NDArray[np.int64]  # for each line of a block
 
@@ -116,7 +117,7 @@ def read_blocks(
         elif is_changed:
             text = _as_block(_cleaned(_as_block([t]).decode(), settings) for t in item.texts)
         else:
-            text = _as_block(item.texts)
+            text = item.lines.text.tobytes() if item.lines else _as_block(item.texts)
         for block in filter(None, _cut(text, cut_after) if cut_after else [text]):
             if settings.split_sentences:
                 block = split_sentences(block.decode(), is_mid_line).encode()
@@ -142,7 +143,7 @@ def read_documents(
         elif item:
             blocks.append(item)
     if blocks:
-        yield Documents([b"".join(blocks).decode()])
+        yield Documents(whole := Strings.of([b"".join(blocks)]), lines=whole)
 
 
 def _lines(text: str, settings: ReadSettings) -> list[str]:
@@ -155,10 +156,11 @@ def is_blank(line: str) -> bool:
     return not _NOT_BLANK(line)
 
 
-def document_block(text: str, settings: ReadSettings) -> bytes:
-    """Return a document in UTF-8, with a sentence or a blank on each line."""
-    is_changed = settings.remove or settings.split_sentences
-    return _document(text, settings).encode() if is_changed else _as_block([text])
+def document_blocks(documents: Documents, settings: ReadSettings) -> Strings:
+    """Return the documents end to end, with a sentence or a blank on each line."""
+    if settings.remove or settings.split_sentences:
+        return Strings.of([_document(text, settings) for text in documents.texts])
+    return documents.lines or Strings.of([_as_block([text]) for text in documents.texts])
 
 
 def document_lines(text: str, settings: ReadSettings = ReadSettings()) -> list[str]:

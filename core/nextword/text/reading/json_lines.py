@@ -1,11 +1,14 @@
 """The rows of a JSON Lines file, as batches of documents."""
 
+import io
 import json
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
+from nextword.jit.byte_ops import count_lines
 from nextword.text.reading.decoding import Origin, ReadCounts
+from nextword.text.reading.json_scanning import scan_rows
 from nextword.text.reading.ranges import OpenFile
 from nextword.text.reading.records import (
     SAMPLE_ROWS,
@@ -16,6 +19,7 @@ from nextword.text.reading.records import (
     weight_column,
 )
 from nextword.text.settings import weight_field
+from nextword.text.strings import Strings
 
 
 def _json_objects(
@@ -50,8 +54,13 @@ def read_json_lines(file: OpenFile) -> Iterator[Documents]:
     origin, field, weight, first_line = file.origin, file.span.field, None, 1
     is_weighted = weight_field(origin.settings)
     for block in file.blocks():
-        lines, texts, rows, weights = block.split(b"\n")[:-1], [], [], []
-        field = json_field(lines, origin) if field is None else field
+        field = json_field(io.BytesIO(block), origin) if field is None else field
+        origin.tally.columns.update([] if field is None else [field])
+        if field is not None and not is_weighted and (scanned := scan_rows(block, field)):
+            first_line += count_lines(block)
+            yield scanned
+            continue
+        lines, texts, rows, weights, keys = block.split(b"\n")[:-1], [], [], [], set[str]()
         for number, line, row in _json_objects(lines, first_line, origin):
             text = row.get(field or "", False)
             if not isinstance(text, str | None):
@@ -61,11 +70,12 @@ def read_json_lines(file: OpenFile) -> Iterator[Documents]:
             else:
                 origin.tally.empty_documents += text is None
                 texts.append(text or "")
-                rows.append(line)
+                if file.all_fields:
+                    rows.append(line.strip())
+                    keys.update(row)
                 if is_weighted:
                     weight = weight or weight_column(list(row), origin)
                     weights.append((number, row.get(weight or "")))
         first_line += len(lines)
-        origin.tally.columns.update([] if field is None else [field])
-        documents = Documents(texts, rows)
+        documents = Documents(texts, Strings.of(rows), sorted(keys))
         yield weighed(documents, weight, weights, origin) if weight else documents

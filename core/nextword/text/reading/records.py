@@ -12,6 +12,7 @@ from nextword.errors import UserError
 from nextword.text.reading.decoding import Origin
 from nextword.text.reading.doubts import DIGIT, are_counts
 from nextword.text.settings import CorpusSettings, weight_field
+from nextword.text.strings import Strings
 
 SAMPLE_ROWS = 100
 BATCH_CHARACTERS = 1 << 20
@@ -37,14 +38,15 @@ _WORD = re.compile(r"(?<!\d)[^\W\d_]")  # not the letters of a time stamp
 class Documents:
     """A batch of documents. `rows` has all the fields of each, as its format has them.
 
-    JSON Lines gives each row's line as bytes, CSV its cells (named by `header`), Parquet and Arrow
-    a record batch, and plain text nothing. A null text is the empty string.
+    JSON Lines gives each row's object as it is written, CSV its cells (named by `header`), Parquet
+    and Arrow a record batch, and plain text nothing. A null text is the empty string.
     """
 
-    texts: list[str]
-    rows: list[bytes] | list[list[str]] | pa.RecordBatch | None = None
-    header: Sequence[str] = ()
+    texts: Sequence[str]
+    rows: Strings | list[list[str]] | pa.RecordBatch | None = None
+    header: Sequence[str] = ()  # of JSON Lines, the keys of all the rows
     weights: list[int] | None = None  # how many times each counts
+    lines: Strings | None = None  # if at hand: the texts end to end, as `document_blocks` has them
 
 
 def whole_number(value: Any) -> int | None:

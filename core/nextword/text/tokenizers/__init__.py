@@ -150,7 +150,7 @@ class Tokenizer:
 
     def tidy(
         self,
-        text: bytes,
+        text: bytes | Bytes,
         keep_empty_lines: bool = True,
         line_bytes: NDArray[np.int64] | None = None,
     ) -> Bytes:

@@ -165,19 +165,19 @@ def classes_for(text: Bytes, rules: int) -> Bytes:
     return _classes[rules]
 
 
-def normalized(form: Literal["NFC", "NFKC"], line: str) -> str:
+def normalized(form: Literal["NFC", "NFD", "NFKC"], line: str) -> str:
     """Normalise a line, splitting very long runs of marks: Python sorts them in quadratic time."""
-    if len(line) < 2000:
+    if len(line) < 2000 or line.isascii():
         return unicodedata.normalize(form, line)
     cuts = [0, *(run.end() for run in _MARKS.finditer(line)), len(line)]
     return "".join(unicodedata.normalize(form, line[start:end]) for start, end in pairwise(cuts))
 
 
-def compose(text: bytes, rules: int) -> bytes:
+def compose(text: bytes | Bytes, rules: int) -> bytes | Bytes:
     """Convert valid UTF-8 to NFC. Only the lines that may change go through Python."""
-    if text.isascii():
+    if text.isascii() if isinstance(text, bytes) else _find(view(text), 0, _UNSTABLE, rules) < 0:
         return text
-    array, pieces, done = view(text), [], 0
+    array, pieces, done = view(text := bytes(text)), [], 0
     while (at := _find(array, done, _UNSTABLE, rules)) >= 0:
         start, end = max(text.rfind(b"\n", done, at), done), text.find(b"\n", at)
         end = len(text) if end < 0 else end

@@ -25,7 +25,7 @@ _NO_LINES = np.empty(0, np.int64)
 
 
 def tidy(
-    text: bytes,
+    text: bytes | Bytes,
     keep_empty_lines: bool,
     glued_markers: bool,
     line_bytes: NDArray[np.int64] | None = None,
