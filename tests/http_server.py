@@ -52,10 +52,10 @@ def wait_until(condition):
 
 
 @contextmanager
-def served(location, api_key=None, is_open=False):
+def served(location, api_key=None, is_open=False, **options):
     live = LiveModel(str(location))
     with listen(ServeSettings(port=0), api_key) as listener, live.following(0.05):
-        server = new_server(live, api_key, is_open=is_open)
+        server = new_server(live, api_key, is_open=is_open, **options)
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
         try:

@@ -22,6 +22,7 @@ COMMANDS = {
     "score": ("queries", "the log-probability of each line"),
     "suggest": ("queries", "the likeliest next words"),
     "generate": ("queries", "sample text"),
+    "block": ("queries", "store words and patterns that a model must never offer"),
     "decode": ("speech", "turn a speech recogniser's CTC output into text"),
     "mix": ("stored", "interpolate models"),
     "prune": ("ngrams", "shrink an n-gram model"),

@@ -29,7 +29,7 @@ def quantize(model: LanguageModel, out: Folder, executor: Executor | None) -> St
             raise UserError(
                 f"{out} holds this mixture, whose exact values would be lost; name another folder."
             )
-        mixture.mix(members, out.uri, weights=model.weights.tolist())
+        mixture.mix(members, out.uri, weights=model.weights.tolist(), blocked=model.blocked)
     elif stored.manifest.kind == "neural":
         from nextword.neural.int8.build import quantize_network
 

@@ -15,8 +15,9 @@ from nextword.errors import UserError
 if _typing.TYPE_CHECKING:
     from nextword import ctc, kenlm, suggestion
     from nextword.evaluation import Evaluation, evaluate
-    from nextword.loading import load
+    from nextword.loading import load, personalize
     from nextword.model import LanguageModel
+    from nextword.safety.storing import block
     from nextword.storage.dataset import Dataset
     from nextword_cli.api import (
         build_ngram,
@@ -38,16 +39,18 @@ if _typing.TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "Dataset", "Evaluation", "LanguageModel", "UserError", "build_ngram", "convert", "count", "ctc",
-    "describe", "diagnose", "evaluate", "filter_corpus", "kenlm", "load", "mix", "prepare",
-    "promote", "prune", "register", "rollback", "run", "select", "serve", "suggestion", "train",
+    "Dataset", "Evaluation", "LanguageModel", "UserError", "block", "build_ngram", "convert",
+    "count", "ctc", "describe", "diagnose", "evaluate", "filter_corpus", "kenlm", "load", "mix",
+    "personalize", "prepare", "promote", "prune", "register", "rollback", "run", "select", "serve",
+    "suggestion", "train",
 ]  # fmt: skip
 
 _MODULES = ("ctc", "kenlm", "suggestion")
 _HOMES = {  # every other name of `__all__` is in nextword_cli.api
     "Dataset": "nextword.storage.dataset",
     "LanguageModel": "nextword.model",
-    "load": "nextword.loading",
+    "block": "nextword.safety.storing",
+    **dict.fromkeys(["load", "personalize"], "nextword.loading"),
     "describe": "nextword_cli.description",
     "register": "nextword_serving.registration",
     **dict.fromkeys(["Evaluation", "evaluate"], "nextword.evaluation"),

@@ -1,6 +1,7 @@
 """The model as users see it: calls on raw text, written once for every family."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Unpack, overload
 
 import numpy as np
@@ -11,6 +12,9 @@ from nextword.errors import UserError
 from nextword.keywords.types import SamplingKeywords
 from nextword.query.primitives import Predictor
 from nextword.query_settings import Sampling
+from nextword.safety.blocking import Block, BlockList
+from nextword.safety.capped import CappedModel
+from nextword.safety.support import Support
 from nextword.storage.manifest import Stored
 
 
@@ -33,6 +37,24 @@ class LanguageModel(Predictor):
     @property
     def tokenizer_is_assumed(self) -> bool:
         return bool(self.stored and self.stored.manifest.info.get("tokenizer_is_assumed"))
+
+    @property
+    def safety_folder(self) -> Stored | None:
+        """The folder that may hold its support and its blocked words."""
+        return self.stored
+
+    @cached_property
+    def support(self) -> Support | None:
+        """What it knows of the words and n-grams that only one training sentence held."""
+        return Support.of(self.safety_folder, self.vocabulary)
+
+    @property
+    def safe(self) -> Predictor:
+        return CappedModel(self, self.support) if self.support else self
+
+    @cached_property
+    def blocked(self) -> BlockList:
+        return BlockList.of(self.safety_folder)
 
     def __repr__(self) -> str:
         words, place = len(self.vocabulary), self.stored.root if self.stored else "memory"
@@ -106,26 +128,45 @@ class LanguageModel(Predictor):
         prefix: str = "",
         words: int = 1,
         whole_words: bool = False,
+        *,
+        raw: bool = False,
+        block: Block = (),
     ) -> list[tuple[str, float]]:
         """The `k` likeliest next tokens that start with `prefix`, with their probabilities.
 
         With `words` above 1, phrases of that length. A character or subword model offers whole
         words in phrases, and when given `whole_words` or a prefix.
+
+        Unless `raw`, nothing gains from a single training sentence, and e-mail addresses, long
+        numbers and the model's blocked words are left out. `block` is more words, or their file.
         """
-        return suggestion.suggest(self, context, k, prefix, words, whole_words)
+        return suggestion.suggest(self, context, k, prefix, words, whole_words, raw, block)
 
     def generate(
-        self, prompt: str = "", seed: int | None = None, **settings: Unpack[SamplingKeywords]
+        self,
+        prompt: str = "",
+        seed: int | None = None,
+        *,
+        raw: bool = False,
+        block: Block = (),
+        **settings: Unpack[SamplingKeywords],
     ) -> str:
-        """`prompt` and a sampled rest of its sentence. `settings` are the fields of `Sampling`."""
-        return self.generate_many(1, prompt, seed, **settings)[0]
+        """`prompt` and a sampled rest of its sentence. `settings` are the fields of `Sampling`.
+
+        It withholds what `suggest` does.
+        """
+        return self.generate_many(1, prompt, seed, raw=raw, block=block, **settings)[0]
 
     def generate_many(
         self,
         n: int,
         prompt: str = "",
         seed: int | None = None,
+        *,
+        raw: bool = False,
+        block: Block = (),
         **settings: Unpack[SamplingKeywords],
     ) -> list[str]:
         """`n` samples, drawn in batches. Each has its own random stream, whatever `n` is."""
-        return list(sampling.generate(self, prompt, n, Sampling(seed=seed, **settings)))
+        chosen = Sampling(seed=seed, **settings)
+        return list(sampling.generate(self, prompt, n, chosen, raw, block))

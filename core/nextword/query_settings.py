@@ -7,6 +7,11 @@ from nextword.settings import Settings, setting
 
 Context = Literal["sentence", "stream"]
 
+# `raw` and `block` are no fields below, because the loader inside a model that was registered
+# earlier expects its own signature to have every field.
+BLOCK_HELP = "a file of words, phrases and patterns never to offer, one on each line"
+RAW_HELP = "follow the model exactly, and withhold no rare phrase, address or long number"
+
 
 @dataclass(frozen=True, kw_only=True)
 class EvalSettings(Settings):

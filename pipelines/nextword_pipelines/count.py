@@ -37,6 +37,7 @@ from nextword.ngram.counting.tasks import (
 from nextword.ngram.settings import DEFAULT_ORDER, CountSettings
 from nextword.ngram.tree.layout import Bounds, described, shard_name
 from nextword.ngram.tree.sharding import MAX_SHARDS, SAMPLES_PER_SHARD, plan_bounds
+from nextword.safety.repeats import find_repeats
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import Stored
 from nextword.storage.output import Output
@@ -162,6 +163,8 @@ def _count(
     files = {name: tally["file"] for name, tally in zip(names, tallies, strict=True)}
     codec = Codec(tokenizer, vocabulary)
     files |= codec.save(output.data)
+    weighted = [(given.stored, given.weight) for given in inputs]
+    files |= find_repeats(weighted, order, scratch, executor).write(output.data)
     files[count_tables.BOUNDS_FILE] = output.data.write_arrays(
         count_tables.BOUNDS_FILE, {"bounds": bounds.ravel()}
     )

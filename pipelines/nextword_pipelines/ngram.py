@@ -26,6 +26,7 @@ from nextword.ngram.estimation.smoothing import smoother_class
 from nextword.ngram.settings import NgramSettings
 from nextword.ngram.tree import layout
 from nextword.ngram.tree.model import NgramModel
+from nextword.safety.from_counts import support_of_counts
 from nextword.settings import to_dict
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.large_file import work_folder
@@ -201,4 +202,5 @@ def _estimate(
         codec.save(output.data),
         replace(smoother.traits(order), smoothing=settings.smoothing),
     )
+    files |= support_of_counts(tables, codec.vocabulary, order, output, executor)
     return layout.commit_model(output, files, unigrams, job.bounds, shards, traits, facts)

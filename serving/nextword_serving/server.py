@@ -13,11 +13,13 @@ from nextword.errors import UserError
 from nextword.loading import load
 from nextword.model import LanguageModel
 from nextword.progress import note
+from nextword.safety.blocking import BlockList
 from nextword.settings import PathLike
 from nextword_serving.http.app import create_app
 from nextword_serving.http.connections import Capacity, Connection, connection_limit
 from nextword_serving.http.guard import is_loopback
 from nextword_serving.http.live_model import LiveModel
+from nextword_serving.http.policy import DEFAULT, Policy
 from nextword_serving.settings import KEY_VARIABLE, ServeSettings
 
 # While a worker runs Python, the event loop waits this long for the GIL after each system call.
@@ -42,9 +44,11 @@ def listen(settings: ServeSettings, api_key: str | None) -> socket.socket:
         raise UserError(f"Cannot listen on {where} ({cause}); change --host or --port.") from None
 
 
-def new_server(live: LiveModel, api_key: str | None, *, is_open: bool) -> uvicorn.Server:
+def new_server(
+    live: LiveModel, api_key: str | None, *, is_open: bool, policy: Policy = DEFAULT
+) -> uvicorn.Server:
     config = uvicorn.Config(
-        create_app(live, api_key, is_open=is_open),
+        create_app(live, api_key, is_open=is_open, policy=policy),
         http=partial(Connection, Capacity(connection_limit())),  # type: ignore[arg-type]
         ws="none",
         log_config=None,
@@ -64,9 +68,10 @@ def serve(
     """Serve until SIGINT or SIGTERM. The API key is read from NEXTWORD_API_KEY."""
     settings = settings or ServeSettings()
     api_key = os.environ.get(KEY_VARIABLE, "").strip() or None
+    policy = Policy(settings.raw, BlockList.given(settings.block or ()))
     with listen(settings, api_key) as listener:
         live = LiveModel(os.fspath(model), opener)
-        server = new_server(live, api_key, is_open=settings.open)
+        server = new_server(live, api_key, is_open=settings.open, policy=policy)
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.freeze()  # A full collection over the imported libraries would stall every request.
         host, port = listener.getsockname()[:2]

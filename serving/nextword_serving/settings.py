@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from nextword.settings import Settings, setting
+from nextword.query_settings import BLOCK_HELP, RAW_HELP
+from nextword.settings import PathLike, Settings, setting
 
 KEY_VARIABLE = "NEXTWORD_API_KEY"
 
@@ -18,6 +19,8 @@ class ServeSettings(Settings):
     poll_seconds: float = setting(
         5.0, "how often to ask where an alias points", metavar="S", least=0.01
     )
+    raw: bool = setting(False, RAW_HELP)
+    block: PathLike | None = setting(None, BLOCK_HELP, metavar="FILE")
 
 
 @dataclass(frozen=True, kw_only=True)

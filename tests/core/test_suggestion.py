@@ -164,7 +164,8 @@ def test_a_finished_chinese_word_is_followed_and_not_offered_again(tmp_path):
     ],
 )
 def test_accepting_a_completion_gives_well_spaced_text(zoo, tokenizer, typed, accepted):
-    prefix, completions = complete(zoo("ngram", tokenizer=tokenizer, order=8), typed, 1)
+    model, is_mark = zoo("ngram", tokenizer=tokenizer, order=8), accepted.endswith(".")
+    prefix, completions = complete(model, typed, 1, raw=is_mark)
 
     assert typed.removesuffix(prefix) + completions[0].insert == accepted
 

@@ -147,7 +147,7 @@ def test_suggestions_that_wait_together_are_answered_together_and_fail_alone(
     monkeypatch.setattr(
         workers,
         "suggest_tokens",
-        lambda m, asked: sizes.append(len(asked)) or suggest_tokens(m, asked),
+        lambda m, asked, *_: sizes.append(len(asked)) or suggest_tokens(m, asked),
     )
 
     async def ask(queries):

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 
 from nextword.errors import UserError
+from nextword.safety.from_text import support_of_text
 from nextword.settings import PathLike
 from nextword.storage.dataset import Dataset
+from nextword.storage.folder import FileEntry, Folder
+from nextword.storage.lineage import Origins
 from nextword.storage.on_demand import OnDemand
 from nextword.storage.weights import Runs
 from nextword.text.codec import Codec
@@ -143,6 +146,12 @@ class Corpus:
     @cached_property
     def words(self) -> ModelWords:
         return model_words(self._counted, self.settings, self.inherited)
+
+    def support(self, epochs: float, origins: Origins, data: Folder) -> dict[str, FileEntry]:
+        """Write what a model of this text must withhold from its suggestions."""
+        texts = list(zip(self._opened, self.words.model_ids, strict=True))
+        (parent,) = origins.folders.get("parent") or [None]
+        return support_of_text(texts, self.words.codec, epochs, parent, data)
 
     def stream(self, split: str) -> Stream:
         """The held-out splits are mixed in the same shares, from the datasets that have them."""

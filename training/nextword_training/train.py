@@ -263,6 +263,7 @@ class _Run:
         codec, output = self.job.corpus.words.codec, self.output
         output.settings |= to_dict(recipe)
         files = save_network(network, codec, output.data)
+        files |= self.job.corpus.support(info["epochs"], self.job.origins, output.data)
         self._illustrate(NeuralModel(network, codec), self.log.folder)
         stored = output.commit(files, info)
         self.log.update(status="finished")

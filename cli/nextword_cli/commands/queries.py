@@ -1,4 +1,4 @@
-"""The commands that query a model: `eval`, `score`, `suggest` and `generate`."""
+"""The commands that query a model: `eval`, `score`, `suggest`, `generate` and `block`."""
 
 from argparse import BooleanOptionalAction, Namespace
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ import nextword
 from nextword.errors import UserError
 from nextword.ngram.arpa import is_arpa_source
 from nextword.progress import note
-from nextword.query_settings import EvalSettings, Sampling, SuggestSettings
+from nextword.query_settings import BLOCK_HELP, RAW_HELP, EvalSettings, Sampling, SuggestSettings
 from nextword.settings import to_dict
 from nextword.text.settings import ReadSettings
 from nextword_cli import options
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from nextword.evaluation import Evaluation
     from nextword.model import LanguageModel
     from nextword.scoring import LineScore
+
+_RAW = switch("--raw", RAW_HELP)
+_BLOCK = argument("--block", "FILE", BLOCK_HELP)
 
 
 @command(
@@ -158,11 +161,14 @@ def _rank(model: "LanguageModel", lines: list[str], args: Namespace) -> None:
     options.ARPA_TOKENIZER,
     argument("context", "CONTEXT", "the sentence so far; may be empty"),
     flags_for(SuggestSettings),
+    _RAW,
+    _BLOCK,
     options.JSON,
 )
 def suggest_command(args: Namespace) -> None:
     settings = read_settings(args, SuggestSettings)
-    found = nextword.load(args.model, args.tokenizer).suggest(args.context, **to_dict(settings))
+    model = nextword.load(args.model, args.tokenizer)
+    found = model.suggest(args.context, **to_dict(settings), raw=args.raw, block=args.block or ())
     if args.json:
         print_json({"token": token, "probability": probability} for token, probability in found)
     else:
@@ -175,11 +181,25 @@ def suggest_command(args: Namespace) -> None:
     argument("--prompt", "P", "how each sample begins", default=""),
     argument("-n", "N", "samples (default: 1)", type=int, default=1),
     flags_for(Sampling),
+    _RAW,
+    _BLOCK,
     options.JSON,
 )
 def generate_command(args: Namespace) -> None:
     from nextword.sampling import generate
 
     sampling = read_settings(args, Sampling)
-    for text in generate(nextword.load(args.model, args.tokenizer), args.prompt, args.n, sampling):
+    model = nextword.load(args.model, args.tokenizer)
+    for text in generate(model, args.prompt, args.n, sampling, args.raw, args.block or ()):
         print_result(text, {"text": text}, args.json)
+
+
+@command(
+    options.MODEL,
+    options.ARPA_TOKENIZER,
+    argument("words", "FILE", BLOCK_HELP),
+    options.out("MODEL"),
+)
+def block_command(args: Namespace) -> None:
+    model = nextword.block(nextword.load(args.model, args.tokenizer), args.out, args.words)
+    note(f"Wrote {args.out}, with {len(model.blocked.entries):,} blocked entries.")

@@ -200,6 +200,8 @@ class ServeKeywords(TypedDict, total=False):
     port: int
     open: bool
     poll_seconds: float
+    raw: bool
+    block: PathLike | None
 
 
 class SamplingKeywords(TypedDict, total=False):

@@ -15,6 +15,7 @@ from nextword.query.mismatch import MismatchWatch
 from nextword.query.sentences import sentences_of
 from nextword.query.token_scorer import Text, TokenScorer, sentence_batches
 from nextword.query_settings import Context
+from nextword.safety.blocking import NOTHING, BlockList
 from nextword.storage.folder import PathLike
 from nextword.storage.lineage import Origins
 from nextword.storage.manifest import LINEAGE, MANIFEST
@@ -45,6 +46,7 @@ def mix(
     weights: Sequence[float] | None = None,
     tune: Text | None = None,
     context: Context = "sentence",
+    blocked: BlockList = NOTHING,
 ) -> MixtureModel:
     """Store a mixture with a copy of each model, under `weights` or weights tuned on a text."""
     members = [model.stored for model in models if model.stored]
@@ -64,11 +66,12 @@ def mix(
     else:
         raise UserError("Give either weights or a text to tune them on.")
     inputs = {"members": [member.content_fingerprint for member in members]}
+    inputs |= {"blocked": [blocked.fingerprint]} if blocked else {}
     origins = Origins({"member": members})
     with Output(out, KIND, {"weights": shares.tolist()}, inputs, origins=origins) as output:
         if output.finished:
             return MixtureModel.open(output.finished.on_disk())
-        files = codec.save(output.data)
+        files = codec.save(output.data) | blocked.write(output.data)
         # A model is known by its files, so those must differ where only the weights do.
         files["weights.json"] = output.data.write_bytes(
             "weights.json", json.dumps(shares.tolist()).encode()

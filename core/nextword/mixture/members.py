@@ -1,9 +1,7 @@
 """Builds a mixture's shared vocabulary, and maps its ids to those of each member."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import permutations
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +11,8 @@ from nextword.errors import UserError
 from nextword.model import LanguageModel
 from nextword.progress import note
 from nextword.query.mismatch import is_upper_case_beside
-from nextword.query.primitives import State
-from nextword.query.ranking import Ids, Logprobs, Ranker, best_words
+from nextword.query.primitives import Predictor, State
+from nextword.query.ranking import Among, Ids, Logprobs
 from nextword.text.codec import Codec
 from nextword.text.compatibility import common_tokenizer
 from nextword.text.tokenizers import Tokenizer
@@ -22,17 +20,10 @@ from nextword.text.vocabulary import UNK, Vocabulary
 from nextword.text.vocabulary.word_table import ABSENT
 
 
-class Outlook(NamedTuple):
-    """Ranks and scores a member's next tokens after one state, in the member's own ids."""
-
-    best: Ranker
-    score: Callable[[Ids], Logprobs]
-
-
 class Member:
     """A model in a mixture. A word that it lacks has probability 0, and is unknown as context."""
 
-    def __init__(self, model: LanguageModel, vocabulary: Vocabulary) -> None:
+    def __init__(self, model: Predictor, vocabulary: Vocabulary) -> None:
         self.model, own = model, model.vocabulary
         self.shared_ids = vocabulary.lookup(own.words)  # by the model's own id
         self._keeps_ids = np.array_equal(self.shared_ids, np.arange(len(own)))
@@ -57,15 +48,9 @@ class Member:
         else:
             totals[:, self.shared_ids] += shares
 
-    def outlooks(self, states: Sequence[State]) -> list[Outlook]:
-        model = self.model
-        if model.is_quick:
-            return [Outlook(partial(model.best_next, s), partial(self._score, s)) for s in states]
-        rows = model.next_logprobs(states)
-        return [Outlook(partial(best_words, model.vocabulary, row), row.take) for row in rows]
-
-    def _score(self, state: State, ids: Ids) -> Logprobs:
-        return self.model.score_tokens(ids, np.arange(len(ids) + 1), state)
+    def own_among(self, among: Among) -> Among:
+        """Return a prefix as it is, or the model's ids for those of the shared ids that it has."""
+        return among if isinstance(among, str) else self._own_ids[among[self._penalty[among] == 0]]
 
 
 def shared_codec(models: Sequence[LanguageModel]) -> Codec:

@@ -5,6 +5,7 @@ and reads it as its unknown word, so the mixture sums to 1 as the members do.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -12,12 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextword.kinds import open_model
-from nextword.mixture.members import Member, Outlook, shared_codec
+from nextword.mixture.members import Member, shared_codec
 from nextword.mixture.weights import checked_weights
 from nextword.model import LanguageModel
 from nextword.query.primitives import State
-from nextword.query.ranking import Ids, Logprobs, Ranker, best
+from nextword.query.ranking import Among, Ids, Logprobs, Outlook, Ranker, best
 from nextword.query_settings import Sampling
+from nextword.safety.blocking import BlockList, merged_lists
 from nextword.sampling import draw_from_rows
 from nextword.storage.facts import conforms
 from nextword.storage.folder import damaged
@@ -55,8 +57,28 @@ class MixtureModel(LanguageModel):
         pairs = zip(self.weights, self.models, strict=True)
         return f"mixture ({' + '.join(f'{w:.2f} {model._summary()}' for w, model in pairs)})"
 
+    @property
+    def safe(self) -> Self:
+        return self._safe_form or self
+
+    @cached_property
+    def _safe_form(self) -> Self | None:
+        """The same mixture of the members' safe forms."""
+        if all(member.model.safe is member.model for member in self._members):
+            return None
+        safe = copy(self)
+        vars(safe).pop("_recent", None)
+        safe._members, vars(safe)["_safe_form"] = list(map(copy, self._members)), None
+        for member in safe._members:
+            member.model = member.model.safe
+        return safe
+
+    @cached_property
+    def blocked(self) -> BlockList:
+        return merged_lists([BlockList.of(self.stored), *(model.blocked for model in self.models)])
+
     def start(self) -> State:
-        return tuple(model.start() for model in self.models)
+        return tuple(member.model.start() for member in self._members)
 
     def score_tokens(self, ids: Ids, offsets: NDArray[np.int64], state: State = None) -> Logprobs:
         return self._blend(
@@ -110,19 +132,19 @@ class MixtureModel(LanguageModel):
                     words[row] = int(member.shared_ids[word])
         return [words[row] for row in range(len(states))]
 
-    def best_next(self, state: State, k: int, prefix: str = "") -> tuple[Ids, Logprobs]:
+    def best_next(self, state: State, k: int, prefix: Among = "") -> tuple[Ids, Logprobs]:
         return self.rankers([state])[0](k, prefix)
 
     def rankers(self, states: Sequence[State]) -> list[Ranker]:
         if len(self.vocabulary) < _LEAST_SEARCHED:
             return super().rankers(states)
         columns = [
-            member.outlooks([state[index] for state in states])
+            member.model.outlooks([state[index] for state in states])
             for index, member in enumerate(self._members)
         ]
         return [partial(self._best, outlooks) for outlooks in zip(*columns, strict=True)]
 
-    def _best(self, outlooks: Sequence[Outlook], k: int, prefix: str) -> tuple[Ids, Logprobs]:
+    def _best(self, outlooks: Sequence[Outlook], k: int, prefix: Among) -> tuple[Ids, Logprobs]:
         """Find the exact top `k` by Fagin's threshold algorithm.
 
         Score the union of the members' top lists. No other word can beat the blend of those lists'
@@ -132,9 +154,13 @@ class MixtureModel(LanguageModel):
             return np.empty(0, np.uint32), np.empty(0, np.float32)
         pairs, depth = list(zip(self._members, outlooks, strict=True)), 4 * k
         # Lists leave out a member's unknown word, which may be an ordinary word of another.
-        unlisted = [word for word, text in self._unknowns if text.startswith(prefix)]
+        unlisted = [
+            word
+            for word, text in self._unknowns
+            if (text.startswith(prefix) if isinstance(prefix, str) else word in prefix)
+        ]
         while True:
-            lists = [outlook.best(depth, prefix) for outlook in outlooks]
+            lists = [own.best(depth, member.own_among(prefix)) for member, own in pairs]
             listed = (m.shared_ids[ids] for m, (ids, _) in zip(self._members, lists, strict=True))
             ids = np.unique(np.concatenate([*listed, np.array(unlisted, np.uint32)]))
             ids = ids[ids != self.vocabulary.unk_id]

@@ -18,6 +18,7 @@ from nextword.ngram.tree.layout import Bounds, Level, Values
 from nextword.ngram.tree.model import NgramModel
 from nextword.ngram.tree.renormalising import normalised_levels
 from nextword.ngram.tree.sharding import Records, write_scattered
+from nextword.safety.derived import derived_files
 from nextword.storage.folder import Folder
 from nextword.storage.lineage import Origins
 from nextword.storage.manifest import Stored
@@ -57,6 +58,7 @@ def mix_models(
         is_assumed = all(model.tokenizer_is_assumed for model in models)
         info = layout.described(codec) | {"tokenizer_is_assumed": is_assumed}
         files = codec.save(output.data)
+        files |= derived_files(models, words, len(shards), output, executor)
         return layout.commit_model(output, files, unigrams, bounds, shards, layout.Traits(), info)
 
 

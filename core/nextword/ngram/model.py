@@ -10,6 +10,7 @@ import numpy as np
 from numba import typeof
 from numpy.typing import NDArray
 
+from nextword.jit.byte_ops import frozen
 from nextword.model import LanguageModel
 from nextword.ngram import drawing, kenlm_kernels
 from nextword.ngram.arpa import NATS_PER_LOG10
@@ -17,7 +18,8 @@ from nextword.ngram.deferred import deferred
 from nextword.ngram.kenlm_kernels import NO_HISTORY
 from nextword.ngram.settings import MAX_ORDER
 from nextword.query.primitives import State
-from nextword.query.ranking import Ids, Logprobs
+from nextword.query.ranking import Among, Ids, Logprobs, ids_among
+from nextword.safety.support import Support
 from nextword.storage.facts import NgramFacts
 from nextword.storage.folder import damaged
 from nextword.storage.manifest import MANIFEST, Stored
@@ -36,6 +38,7 @@ class MarkovModel(LanguageModel):
     is_quick = True
     address: int  # of the table through which the kernels read the model
     _batch_scoring: ModuleType  # with `score_spans`
+    _withheld = 0  # in the `safe` form, the address of the support; the kernels take 0 for none
 
     def __init__(self, order: int, codec: Codec) -> None:
         self.order, self.codec = order, codec
@@ -44,6 +47,28 @@ class MarkovModel(LanguageModel):
 
     def _summary(self) -> str:
         return f"{self.order}-gram model"
+
+    @property
+    def safe(self) -> Self:
+        return self._safe_form or self
+
+    @cached_property
+    def _safe_form(self) -> Self | None:
+        """The model as it would be if it did not list its lone n-grams, with the same back-offs."""
+        if self._withheld or not (support := self.support):
+            return None
+        safe = object.__new__(type(self))
+        vars(safe).update(vars(self))
+        safe._withhold(support)
+        return safe
+
+    def _withhold(self, support: Support) -> None:
+        self._withheld = support.address
+
+    def _reopening(self, opener: Callable[[Any], Self]) -> tuple[Any, ...]:
+        """Pickle it as its folder, since its addresses mean nothing in another process."""
+        stored = self.stored
+        return (getattr, (opener(stored), "safe")) if self._withheld else (opener, (stored,))
 
     def start(self) -> State:
         return self._start
@@ -126,30 +151,51 @@ class HistoryModel(MarkovModel):
         known = {"stored": stored, "facts": stored.facts(NgramFacts)}
         return deferred(cls, lambda: cls(stored.on_disk()), stored.root, **known)
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Stored]]:
-        return type(self), (self.stored,)  # its addresses mean nothing in another process
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reopening(type(self))
+
+    def _withhold(self, support: Support) -> None:
+        super()._withhold(support)
+        vars(self).pop("_cumulative", None)
+        self.unigrams = frozen(np.where(support.lone_words, -np.inf, self.unigrams))
 
     def next_logprobs(self, states: Sequence[State]) -> Logprobs:
         logprobs = np.empty((len(states), len(self.vocabulary)), np.float32)
         for state, row in zip(states, logprobs, strict=True):
-            self._next_words.fill_logprobs(self.address, state, self.unigrams, row)
+            self._next_words.fill_logprobs(self.address, state, self.unigrams, row, self._withheld)
         logprobs[:, self._bos] = -np.inf
+        if self._withheld and not self.has_arpa_form:  # a floor may have replaced the unigrams
+            logprobs[:, self.unigrams == -np.inf] = -np.inf
         return logprobs
 
-    def best_next(self, state: State, k: int, prefix: str = "") -> tuple[Ids, Logprobs]:
-        among = np.array(self.vocabulary.with_prefix(prefix), np.uint32) if prefix else _NO_IDS
-        most = max(min(k, len(self.vocabulary)), 1)
+    def best_next(self, state: State, k: int, prefix: Among = "") -> tuple[Ids, Logprobs]:
+        return self._best(state, k, ids_among(self.vocabulary, prefix), self._markers)
+
+    def _best(self, state: State, k: int, among: Ids | None, banned: Ids) -> tuple[Ids, Logprobs]:
+        most = max(min(k, len(self.unigrams) if among is None else len(among)), 1)
+        allowed = (_NO_IDS, True) if among is None else (np.array(among, np.uint32), False)
         ids, logprobs = self._next_words.best_words(
-            self.address, self._peaks, state, most, among, not prefix, self._markers
+            self.address, self._peaks, state, most, *allowed, banned, self._withheld
         )
         return ids[:k], logprobs[:k]
+
+    def score_next(self, state: State, ids: Ids) -> Logprobs:
+        if not self._withheld:
+            return super().score_next(state, ids)
+        asked, rows = np.unique(ids, return_inverse=True)
+        found, logprobs = self._best(state, len(asked), asked, _NO_IDS)
+        scores = np.full(len(asked), -np.inf, np.float32)
+        scores[np.searchsorted(asked, found)] = logprobs
+        return scores[rows]
 
     def draw(self, states: Sequence[State], uniforms: Sequence[float]) -> list[int] | None:
         if not self.has_arpa_form:
             return None
         row, words = np.empty(len(self.unigrams), np.float32), []
         for state, uniform in zip(states, uniforms, strict=True):
-            listed, backoff = self._next_words.fill_listed(self.address, state, row)
+            listed, backoff = self._next_words.fill_listed(
+                self.address, state, self.unigrams, row, self._withheld
+            )
             words.append(drawing.draw(listed, row, backoff, self._cumulative, self._bos, uniform))
         return words
 

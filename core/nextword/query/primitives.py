@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from nextword.errors import UserError
 from nextword.query import ranking
 from nextword.query.mismatch import MismatchWatch
-from nextword.query.ranking import Ids, Logprobs
+from nextword.query.ranking import Among, Ids, Logprobs
 from nextword.query.states import RecentStates, context_ids
+from nextword.safety.blocking import NOTHING, BlockList
 from nextword.text.codec import Codec
 from nextword.text.vocabulary import Vocabulary
 
@@ -39,6 +40,19 @@ class Predictor(ABC):
     def tokenizer_is_assumed(self) -> bool:
         """Whether the model comes from an ARPA file for which nobody named a tokenizer."""
         return False
+
+    @property
+    def safe(self) -> "Predictor":
+        """The model that suggestions and samples come from, in which nothing lone has a lift.
+
+        Only its scores of the next token differ. They are not rescaled, so they sum to under 1.
+        """
+        return self
+
+    @property
+    def blocked(self) -> BlockList:
+        """The blocked words that are stored with the model."""
+        return NOTHING
 
     @cached_property
     def mismatch_watch(self) -> MismatchWatch:
@@ -99,13 +113,27 @@ class Predictor(ABC):
         rows = self.next_logprobs(states)
         return [partial(ranking.best_words, self.vocabulary, row) for row in rows]
 
-    def best_next(self, state: State, k: int, prefix: str = "") -> tuple[Ids, Logprobs]:
+    def best_next(self, state: State, k: int, prefix: Among = "") -> tuple[Ids, Logprobs]:
         """Return the ids and scores of the `k` best next tokens that start with `prefix`.
 
         They come best first, with ties broken by the lower id. The three markers and tokens at -inf
-        are left out, so there may be fewer than `k`.
+        are left out, so there may be fewer than `k`. Distinct ids may stand in for the prefix.
         """
         return ranking.best_words(self.vocabulary, self.next_logprobs([state])[0], k, prefix)
+
+    def outlooks(self, states: Sequence[State]) -> list[ranking.Outlook]:
+        """Return a ranker and a scorer of the next tokens after each state."""
+        if self.is_quick:
+            return [
+                ranking.Outlook(partial(self.best_next, s), partial(self.score_next, s))
+                for s in states
+            ]
+        rank, rows = partial(ranking.best_words, self.vocabulary), self.next_logprobs(states)
+        return [ranking.Outlook(partial(rank, row), row.take) for row in rows]
+
+    def score_next(self, state: State, ids: Ids) -> Logprobs:
+        """Return the score that each of `ids` would have as the next token."""
+        return self.score_tokens(ids, np.arange(len(ids) + 1), state)
 
     def draw(
         self, states: Sequence[State], uniforms: Sequence[float]

@@ -1,6 +1,7 @@
 """Exact top-k of a row of scores: best first, ties by the lower id, and none at -inf."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,15 @@ from nextword.text.vocabulary import Vocabulary
 
 Ids = NDArray[np.uint32]
 Logprobs = NDArray[np.float32]  # natural log
-Ranker = Callable[[int, str], tuple[Ids, Logprobs]]  # `best_next` for one state
+Among = str | Ids  # the tokens that start with a prefix, or distinct ids
+Ranker = Callable[[int, Among], tuple[Ids, Logprobs]]  # `best_next` for one state
+
+
+class Outlook(NamedTuple):
+    """Ranks and scores the next tokens after one state."""
+
+    best: Ranker
+    score: Callable[[Ids], Logprobs]
 
 
 def best(scores: Logprobs, k: int) -> NDArray[np.int64]:
@@ -19,12 +28,19 @@ def best(scores: Logprobs, k: int) -> NDArray[np.int64]:
     return places[np.argsort(-scores[places], kind="stable")[:k]]
 
 
+def ids_among(vocabulary: Vocabulary, among: Among) -> Ids | None:
+    """Return the ids that `among` stands for, or None if it stands for every token."""
+    if isinstance(among, str):
+        return vocabulary.with_prefix(among) if among else None
+    return among
+
+
 def best_words(
-    vocabulary: Vocabulary, logprobs: Logprobs, k: int, prefix: str
+    vocabulary: Vocabulary, logprobs: Logprobs, k: int, among: Among
 ) -> tuple[Ids, Logprobs]:
-    """Return ids and scores of the `k` best tokens that start with `prefix` and are not markers."""
-    if prefix:
-        candidates = np.sort(vocabulary.with_prefix(prefix))
+    """Return the ids and scores of the `k` best tokens of `among` that are not markers."""
+    if (candidates := ids_among(vocabulary, among)) is not None:
+        candidates = np.sort(candidates)
         ids = candidates[best(logprobs[candidates], k + 3)]
     else:
         ids = best(logprobs, k + 3).astype(np.uint32)

@@ -12,5 +12,6 @@ def warm_up(model: LanguageModel) -> None:
     model.rank("a", ["a"])
     suggest_tokens(model, [Query("a", 1, "")])
     complete(model, "a", words=2)
+    complete(model, "the")  # which builds the index of folded spellings
     model.generate(seed=0, max_tokens=2)
     model.generate(seed=0, max_tokens=2, top_k=2)  # Top-k sampling has kernels of its own.

@@ -32,7 +32,7 @@ from nextword.storage.staging import UNFINISHED, flush, job_boot_id
 
 # Raise a kind's number when its tasks, scratch files or results change their meaning. A rerun then
 # starts afresh, and reuses no work of an older release. Checkpoints must resume, so have none.
-_REVISIONS = {"dataset": 2, "counts": 3, "ngram": 2, "filtered": 4, "mixture": 1}
+_REVISIONS = {"dataset": 2, "counts": 4, "ngram": 3, "filtered": 4, "mixture": 1}
 _JOB = "job"  # in `info`: the job's fingerprint, where that does not name the data folder
 
 

@@ -17,6 +17,7 @@ from nextword_serving.http.guard import Guard, json_response, refusal
 from nextword_serving.http.live_model import LiveModel
 from nextword_serving.http.metrics import Measured, new_registry
 from nextword_serving.http.page_files import add_page
+from nextword_serving.http.policy import DEFAULT, Policy
 from nextword_serving.http.tasks import add_tasks
 
 _DESCRIPTION = (
@@ -46,13 +47,15 @@ class _DirectRoute(APIRoute):
         return handle
 
 
-def create_app(live: LiveModel, api_key: str | None = None, *, is_open: bool = False) -> FastAPI:
+def create_app(
+    live: LiveModel, api_key: str | None = None, *, is_open: bool = False, policy: Policy = DEFAULT
+) -> FastAPI:
     """Without a key, and unless `is_open`, it answers only requests addressed to localhost."""
     app = FastAPIOffline(
         title="nextword", description=_DESCRIPTION, version=__version__, redoc_url=None
     )
     app.router.route_class = _DirectRoute
-    add_tasks(app, live)
+    add_tasks(app, live, policy)
     registry = new_registry(live)
 
     @app.get("/health", response_model=schemas.Health, responses=schemas.errors())

@@ -1,13 +1,15 @@
 """A model whose long calls are cut into steps, between which the work can stop or pause."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nextword.model import LanguageModel
-from nextword.query.primitives import State
-from nextword.query.ranking import Ids, Logprobs, Ranker
+from nextword.query.primitives import Predictor, State
+from nextword.query.ranking import Among, Ids, Logprobs, Outlook, Ranker
+from nextword.safety.blocking import BlockList
 from nextword_serving.http.workers import checkpoint
 
 BATCH_TOKENS = 4096  # in a step over several texts
@@ -21,10 +23,22 @@ class InterruptibleModel(LanguageModel):
     scores the largest request in milliseconds, so its scoring is not cut.
     """
 
-    def __init__(self, model: LanguageModel) -> None:
-        self._model, self.codec, self.stored = model, model.codec, model.stored
+    def __init__(self, model: Predictor) -> None:
+        self._model, self.codec, self.stored = model, model.codec, getattr(model, "stored", None)
         self.is_quick, self.is_distribution = model.is_quick, model.is_distribution
         self.carries_state, self.trained_context = model.carries_state, model.trained_context
+
+    @property
+    def safe(self) -> Predictor:
+        return self._safe_form
+
+    @cached_property
+    def _safe_form(self) -> Predictor:
+        return InterruptibleModel(self._model.safe)
+
+    @cached_property
+    def blocked(self) -> BlockList:
+        return self._model.blocked
 
     def score_tokens(self, ids: Ids, offsets: NDArray[np.int64], state: State = None) -> Logprobs:
         if self.is_quick:
@@ -80,7 +94,10 @@ class InterruptibleModel(LanguageModel):
     def rankers(self, states: Sequence[State]) -> list[Ranker]:
         return self._model.rankers(states)
 
-    def best_next(self, state: State, k: int, prefix: str = "") -> tuple[Ids, Logprobs]:
+    def outlooks(self, states: Sequence[State]) -> list[Outlook]:
+        return self._model.outlooks(states)
+
+    def best_next(self, state: State, k: int, prefix: Among = "") -> tuple[Ids, Logprobs]:
         return self._model.best_next(state, k, prefix)
 
     def draw(

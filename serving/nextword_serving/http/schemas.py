@@ -10,6 +10,8 @@ from nextword.query_settings import Sampling, SuggestSettings
 MAX_BODY_BYTES = 1 << 20
 MAX_BATCH = 1024
 MAX_CHARACTERS = 20_000
+MAX_HISTORY = 20_000  # characters
+MAX_BLOCKED = 100
 MAX_PREFIX = 200
 MAX_K = 100
 MAX_PHRASES = 20
@@ -40,11 +42,34 @@ class _Request(BaseModel):
         return body
 
 
+class PersonalRequest(_Request):
+    history: Texts = Field(
+        [],
+        description="The sentences that this user has written, oldest first, with at most "
+        f"{MAX_HISTORY:,} characters in all. The server does not keep them.",
+    )
+
+    @model_validator(mode="after")
+    def _has_a_short_history(self) -> Self:
+        if sum(map(len, self.history)) > MAX_HISTORY:
+            raise ValueError(f"give the newest {MAX_HISTORY:,} characters of history at most")
+        return self
+
+
+class _OfferRequest(PersonalRequest):
+    block: list[Annotated[str, Field(max_length=MAX_PREFIX)]] = Field(
+        [], max_length=MAX_BLOCKED, description="More words or phrases to withhold; * is any text."
+    )
+    raw: bool | None = Field(
+        None, description="Withhold nothing. It is the default with --raw, and refused without."
+    )
+
+
 class _Response(BaseModel):
     model: str = Field(description="The model that answered; for an alias, its version.")
 
 
-class ScoreRequest(_Request):
+class ScoreRequest(PersonalRequest):
     model_config = _example(texts=["the students opened their books"], per_token=True)
 
     texts: Texts = Field(description="Each is one sentence.")
@@ -73,7 +98,7 @@ class ScoreResponse(_Response):
     results: list[ScoreResult]
 
 
-class RankRequest(_Request):
+class RankRequest(PersonalRequest):
     model_config = _example(context="the students opened their", candidates=["books", "minds"])
 
     context: Text = Field("", description="The sentence so far.")
@@ -103,7 +128,7 @@ class RescoreResponse(_Response):
     totals: list[float | None] = Field(description="In the order given; higher is better.")
 
 
-class SuggestRequest(_Request):
+class SuggestRequest(_OfferRequest):
     model_config = _example(typed="the students opened their ", k=3)
 
     context: Text = Field("", description="The sentence so far.")
@@ -153,7 +178,7 @@ class SuggestResponse(_Response):
     )
 
 
-class GenerateRequest(_Request):
+class GenerateRequest(_OfferRequest):
     model_config = _example(prompt="the students", seed=0, max_tokens=20)
 
     prompt: Text = ""
@@ -170,7 +195,8 @@ class GenerateRequest(_Request):
     skip_unknown: bool = Field(False, description="Never draw the unknown word.")
 
     def sampling(self) -> Sampling:
-        return Sampling(**self.model_dump(exclude={"prompt", "n", "stream"}))
+        own = {"prompt", "n", "stream", *_OfferRequest.model_fields}
+        return Sampling(**self.model_dump(exclude=own))
 
 
 class GenerateResponse(_Response):

@@ -9,6 +9,7 @@ from starlette.responses import Response, StreamingResponse
 
 from nextword import sampling
 from nextword.model import LanguageModel
+from nextword.personal.model import PersonalModel
 from nextword.query.subword_search import spells_words
 from nextword.scoring import LineScore, explain_lazily, finite
 from nextword.suggestion import Query, complete
@@ -17,7 +18,8 @@ from nextword_serving.http import schemas
 from nextword_serving.http.connections import reserve
 from nextword_serving.http.editing import completed
 from nextword_serving.http.guard import json_response, to_json
-from nextword_serving.http.live_model import LiveModel
+from nextword_serving.http.live_model import LiveModel, Served
+from nextword_serving.http.policy import Policy
 from nextword_serving.http.whole_words import by_words
 from nextword_serving.http.workers import SMALL_SIZE, TINY_SIZE, SuggestionBatcher, WorkerPool
 
@@ -27,6 +29,7 @@ Fragments = list[tuple[int, str]]  # a sample's number, and its new text
 _CHUNK_BYTES = 64 << 10
 _TOKENS_PER_DUMP = 512  # The JSON encoder holds the GIL for the whole of a call.
 _LEAST_BEAM = 8
+_LEARNED_AT_ONCE = 10  # characters of history that count as one in a request's size
 _STEPS_PER_WORD = 4
 _STEPS_PER_SPELLED_WORD = 16
 
@@ -36,13 +39,16 @@ _SCORED_BYTES = 16  # for a token's id, score and order
 _EXPLAINED_BYTES = 200  # for a token's figures as Python objects, or as JSON
 _ECHOED_BYTES = 16  # for a character of the prompt, in each sample and in its JSON
 _GENERATED_BYTES = 100  # for a token
+_LEARNED_BYTES = 200  # for a character of history, in its n-gram counts
 
 
-def add_tasks(app: FastAPI, live: LiveModel) -> None:
+def add_tasks(app: FastAPI, live: LiveModel, policy: Policy) -> None:
     # A job that reads may be long. One that writes a piece of a response is always short, so
     # it gets a pool of its own, and streams keep flowing.
     reading, writing = WorkerPool(), WorkerPool()
-    tiny_batches, small_batches = (SuggestionBatcher(reading, s) for s in (TINY_SIZE, SMALL_SIZE))
+    tiny_batches, small_batches = (
+        SuggestionBatcher(reading, s, policy) for s in (TINY_SIZE, SMALL_SIZE)
+    )
     post = partial(app.post, responses=schemas.errors(401, 415, 422))
 
     async def run(model: LanguageModel, work: Callable[[], T], size: int) -> T:
@@ -51,26 +57,38 @@ def add_tasks(app: FastAPI, live: LiveModel) -> None:
         reserve(_TEXT_BYTES * size)
         return await reading.run(work, size)
 
+    async def model_for(asked: schemas.PersonalRequest) -> Served:
+        """Return the current model, with the caller's history for this one request."""
+        name, model = served = live.current
+        if not asked.history:
+            return served
+        size = _size(asked.history)
+        reserve(_LEARNED_BYTES * size * (10 if model.codec.tokenizer.name == "char" else 1))
+        user = PersonalModel(model)
+        await reading.run(partial(user.learn, asked.history), size // _LEARNED_AT_ONCE)
+        return Served(name, user)
+
     @post("/v1/suggest", response_model=schemas.SuggestResponse)
     async def suggest(asked: schemas.SuggestRequest) -> Response:
         """The likeliest next words, best first."""
-        name, model = live.current
-        search_size = _search_size(model, asked)
+        raw, block = own = policy.narrowed(asked.raw, asked.block)
+        name, model = await model_for(asked)
+        search_size = _search_size(model, asked) + len(asked.block)
         size = len(asked.typed or asked.context) + search_size
         is_quick = not search_size and _is_quick(model, size)
         if not is_quick:
             reserve(_TEXT_BYTES * size)
         if asked.typed is not None:
-            completer = partial(complete, model, k=asked.k, words=asked.words)
+            completer = partial(complete, model, k=asked.k, words=asked.words, raw=raw, block=block)
             box = asked.typed, asked.selected, asked.following
             work = partial(completed, model.codec, completer, *box)
             answer = work() if is_quick else await reading.run(work, size)
             return json_response({"model": name, **answer})
         query = asked.context, asked.k, asked.prefix
+        alone = partial(model.suggest, *query, asked.words, asked.whole_words, raw=raw, block=block)
         if is_quick:
-            found = model.suggest(*query)
-        elif search_size or size > SMALL_SIZE:
-            alone = partial(model.suggest, *query, asked.words, asked.whole_words)
+            found = alone()
+        elif search_size or size > SMALL_SIZE or asked.history or own is not policy:
             found = await reading.run(alone, size)
         else:
             batches = tiny_batches if size <= TINY_SIZE else small_batches
@@ -81,7 +99,7 @@ def add_tasks(app: FastAPI, live: LiveModel) -> None:
     @post("/v1/score", response_model=schemas.ScoreResponse)
     async def score(asked: schemas.ScoreRequest) -> Response:
         """The log-probability of each text. A long answer is written as fast as it is read."""
-        name, model = live.current
+        name, model = await model_for(asked)
         size = _size([asked.context, *asked.texts])
         work = partial(
             explain_lazily, model, asked.texts, asked.context, asked.eos, asked.per_token
@@ -104,7 +122,7 @@ def add_tasks(app: FastAPI, live: LiveModel) -> None:
     @post("/v1/rank", response_model=schemas.RankResponse)
     async def rank(asked: schemas.RankRequest) -> Response:
         """Continuations of a context, best first."""
-        name, model = live.current
+        name, model = await model_for(asked)
         work = partial(model.rank, asked.context, asked.candidates, asked.eos)
         ranked = await run(model, work, _size([asked.context, *asked.candidates]))
         results = [{"text": text, "logprob": finite(logprob)} for text, logprob in ranked]
@@ -120,10 +138,11 @@ def add_tasks(app: FastAPI, live: LiveModel) -> None:
     @post("/v1/generate", response_model=schemas.GenerateResponse)
     async def generate(asked: schemas.GenerateRequest) -> Response:
         """Sampled sentences."""
-        name, model = live.current
+        raw, block = policy.narrowed(asked.raw, asked.block)
+        name, model = await model_for(asked)
         size = len(asked.prompt) + asked.n * asked.max_tokens
         reserve(asked.n * (_ECHOED_BYTES * len(asked.prompt) + _GENERATED_BYTES * asked.max_tokens))
-        bursts = sampling.stream(model, asked.prompt, asked.n, asked.sampling())
+        bursts = sampling.stream(model, asked.prompt, asked.n, asked.sampling(), raw, block)
 
         async def generating() -> AsyncIterator[Fragments]:
             if len(asked.prompt) > TINY_SIZE:  # The first burst reads the prompt.

@@ -20,6 +20,7 @@ from nextword.errors import UserError
 from nextword.executor import usable_cores
 from nextword.model import LanguageModel
 from nextword.suggestion import Offers, Query, suggest_tokens
+from nextword_serving.http.policy import DEFAULT, Policy
 
 T = TypeVar("T")
 
@@ -95,8 +96,8 @@ class SuggestionBatcher:
     The oldest request runs the batch. If its caller leaves, the next oldest starts again.
     """
 
-    def __init__(self, pool: WorkerPool, size: int) -> None:
-        self._pool, self._size = pool, size
+    def __init__(self, pool: WorkerPool, size: int, policy: Policy = DEFAULT) -> None:
+        self._pool, self._size, self._policy = pool, size, policy
         self._waiting: list[_Waiting] = []
         self._turn = Lock(fast_acquire=True)
 
@@ -121,4 +122,6 @@ class SuggestionBatcher:
             each.offers = offers
 
     async def _ask(self, model: LanguageModel, queries: list[Query]) -> list[Offers]:
-        return await self._pool.run(lambda: suggest_tokens(model, queries), self._size)
+        return await self._pool.run(
+            lambda: suggest_tokens(model, queries, *self._policy), self._size
+        )

@@ -20,6 +20,7 @@ from nextword.loading import load
 from nextword.query.subword_search import spells_words
 from nextword.query.warm_up import warm_up
 from nextword.query_settings import Sampling, SuggestSettings
+from nextword.safety.blocking import BlockList
 from nextword.sampling import generate_each
 from nextword.scoring import finite
 from nextword.settings import without_none
@@ -39,6 +40,8 @@ def signature() -> ModelSignature:
         ParamSpec("task", DataType.string, "score"),
         ParamSpec("context", DataType.string, ""),
         ParamSpec("eos", DataType.boolean, True),
+        ParamSpec("block", DataType.string, [], shape=(-1,)),
+        ParamSpec("raw", DataType.boolean, False),
     ]
     for settings in (SuggestSettings, Sampling):
         hints = get_type_hints(settings)
@@ -79,7 +82,7 @@ class PyfuncModel:
 
     def _answer(self, columns: Columns, params: dict[str, Any]) -> dict[str, list[Any]]:
         if params["task"] == "suggest":
-            return self._suggest(columns, _given(SuggestSettings, params))
+            return self._suggest(columns, _given(SuggestSettings, params) | _withheld(params))
         if any(columns["prefix"]) or any(typed is not None for typed in columns["typed"]):
             raise UserError("`prefix` and `typed` are for suggestions; set `task` to suggest.")
         texts = [_required(text) for text in columns["text"]]
@@ -91,12 +94,14 @@ class PyfuncModel:
                 "tokens": [line.tokens for line in lines],
             }
         if task == "generate":
-            return {"generated": generate_each(model, texts, Sampling(**_given(Sampling, params)))}
+            sampling = Sampling(**_given(Sampling, params))
+            return {"generated": generate_each(model, texts, sampling, **_withheld(params))}
         raise unknown_name("task", task, TASKS)
 
     def _suggest(self, columns: Columns, settings: dict[str, Any]) -> dict[str, list[Any]]:
         """A row has a context and perhaps its own prefix, or else the text of an input box."""
         model, k, words = self.model, settings["k"], settings["words"]
+        raw, block = settings["raw"], settings["block"]
         queries, boxes = dict[int, Query](), dict[int, str]()
         for row, (text, prefix, typed) in enumerate(zip(*columns.values(), strict=True)):
             if typed is None or (not typed and (text or prefix)):  # a table's empty cell
@@ -107,7 +112,7 @@ class PyfuncModel:
             else:
                 boxes[row] = typed
         if words == 1 and not spells_words(model.codec.tokenizer):
-            found = suggest_tokens(model, list(queries.values()))
+            found = suggest_tokens(model, list(queries.values()), raw, block)
         else:
             found = [
                 model.suggest(query.context, **settings | {"prefix": query.prefix})
@@ -116,7 +121,7 @@ class PyfuncModel:
         offers: dict[int, Sequence[tuple[Any, ...]]] = dict(zip(queries, found, strict=True))
         prefixes = {row: query.prefix for row, query in queries.items()}
         for row, typed in boxes.items():
-            prefixes[row], offers[row] = complete(model, typed, k, words)
+            prefixes[row], offers[row] = complete(model, typed, k, words, raw=raw, block=block)
         rows = range(len(offers))
         answer: dict[str, list[Any]] = {
             "suggestions": [[offer[0] for offer in offers[row]] for row in rows],
@@ -154,6 +159,10 @@ def _required(text: str | None) -> str:
 
 def _given(settings: type[Any], params: dict[str, Any]) -> dict[str, Any]:
     return {field.name: params[field.name] for field in dataclasses.fields(settings)}
+
+
+def _withheld(params: dict[str, Any]) -> dict[str, Any]:
+    return {"raw": params["raw"], "block": BlockList.from_caller(list(params["block"]))}
 
 
 def _load_pyfunc(data_path: str) -> PyfuncModel:

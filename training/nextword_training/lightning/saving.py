@@ -38,6 +38,7 @@ def save_model(
     with Output(out, KIND, settings, inputs, origins=job.origins) as output:
         if not output.finished:
             info = job.facts(network, recipe, steps, epochs, loss and perplexity(loss))
-            output.commit(save_network(network, corpus.words.codec, output.data), info)
+            files = save_network(network, corpus.words.codec, output.data)
+            output.commit(files | corpus.support(epochs, job.origins, output.data), info)
             output.root.delete("log")  # of an earlier model that `train` made here
     return load(out)

@@ -19,6 +19,7 @@ from nextword.ngram.tree.flat_ngrams import Listed, Spilled
 from nextword.ngram.tree.model import NgramModel
 from nextword.ngram.tree.sharding import Records
 from nextword.progress import Progress, note
+from nextword.safety.side_file import import_support, support_inputs
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.lineage import Origins, whole_file
 from nextword.storage.manifest import Stored
@@ -53,7 +54,7 @@ def read_arpa(
     with open_decompressed(file.uri) as stream:
         sections = Sections(stream, name)
         counts = sections.counts()
-        inputs = {"arpa": _identity(file)}
+        inputs = {"arpa": _identity(file)} | support_inputs(file)
         settings = {"tokenizer": sides[0].tokenizer and sides[0].tokenizer.fingerprint}
         entry = inputs["arpa"] if file.is_local else None
         origins = Origins(files=[whole_file(file, entry, "arpa")])
@@ -101,6 +102,7 @@ class _Reader:
         shards = add_missing_ngrams(output, unigrams, bounds, shards, self._executor)
         codec = Codec(tokenizer, words)
         codec_files, info = codec.save(output.data), info | layout.described(codec)
+        codec_files |= import_support(Folder.at(name), words, self._counts, output.data)
         return layout.commit_model(
             output, codec_files, unigrams, bounds, shards, layout.Traits(), info
         )

@@ -6,12 +6,13 @@ from functools import partial
 from nextword.errors import UserError
 from nextword.executor import Executor, ThreadExecutor, map_in_order
 from nextword.ngram.arpa.formatting import END, LineFormatter, heading, preamble
-from nextword.ngram.arpa.parts import PHASES, is_pattern, write_parts
+from nextword.ngram.arpa.parts import NUMBER, PHASES, is_pattern, write_parts
 from nextword.ngram.tokenizer_file import create_model_file
 from nextword.ngram.tree.flat_ngrams import listed, ngram_counts
 from nextword.ngram.tree.model import NgramModel
 from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.progress import note
+from nextword.safety.side_file import export_support
 from nextword.storage.compression import compressor
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.large_file import Filling, Sequencer, refuse_folder, work_folder
@@ -52,6 +53,8 @@ def export_arpa(stored: Stored, out: PathLike, executor: Executor) -> tuple[list
         facts = executor.run(job, work, work, PHASES).manifest.info
         counts, size = facts["ngrams"], facts["size"]
         work.delete()
+    whole = Folder("all".join(file.uri.rsplit(NUMBER, 1))) if is_pattern(file) else file
+    export_support(stored, unopened.vocabulary, counts, whole)
     if len(counts) == 1:
         note(f"{out} has only 1-grams, and KenLM loads no model of order 1.")
     return counts, size

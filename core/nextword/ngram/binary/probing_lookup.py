@@ -22,6 +22,7 @@ from nextword.ngram.arpa import LOG10_ZERO, NATS_PER_LOG10
 from nextword.ngram.binary.header import LARGEST_LOG10
 from nextword.ngram.binary.words import Hashes, word_hash
 from nextword.ngram.tree.layout import Index, Values
+from nextword.safety.support import is_lone
 
 Table = tuple[int, int, int]  # its address, its slots, and the bytes of each
 
@@ -185,8 +186,13 @@ def logprob(model: int, ids: Any, start: int, at: int) -> tuple[float, int]:
 
 
 @allocating_kernel
-def score_candidates(model: int, history: Index, words: Index, logprobs: Values) -> None:
-    """Write the score of each of `words` after `history`. Each costs a probe or more."""
+def score_candidates(
+    model: int, history: Index, words: Index, logprobs: Values, support: int
+) -> None:
+    """Write the score of each of `words` after `history`. Each costs a probe or more.
+
+    With the address of a `support`, and not 0, it backs off past the n-grams that are lone.
+    """
     end, bigrams = len(history), table_of(model, 2)
     backoffs = np.empty(order_of(model) + 1)  # by the order that matches
     for matched in range(1, len(backoffs)):
@@ -194,8 +200,13 @@ def score_candidates(model: int, history: Index, words: Index, logprobs: Values)
     for at in range(len(words)):
         if end and at + _AHEAD < len(words):
             fetch(home(bigrams, longer_key(uint64(words[at + _AHEAD]), history[end - 1])))
-        log10, matched, _ = _match(model, file_id(model, words[at]), history, 0, end)
-        logprobs[at] = (log10 + backoffs[matched]) * NATS_PER_LOG10
+        start, logprobs[at] = 0, -np.inf
+        while start <= end:
+            log10, matched, _ = _match(model, file_id(model, words[at]), history, start, end)
+            if not is_lone(support, history, matched - 1, words[at]):
+                logprobs[at] = (log10 + backoffs[matched]) * NATS_PER_LOG10
+                break
+            start = end - matched + 2
 
 
 @cached_jit(allocates=False, nogil=False)

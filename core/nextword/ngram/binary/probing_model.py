@@ -19,7 +19,8 @@ from nextword.ngram.tokenizer_file import Side, choose_tokenizer, notes_of, read
 from nextword.ngram.tree import layout
 from nextword.query import ranking
 from nextword.query.primitives import State
-from nextword.query.ranking import Ids, Logprobs
+from nextword.query.ranking import Among, Ids, Logprobs
+from nextword.safety.side_file import import_support, support_file, support_inputs
 from nextword.storage.facts import NgramFacts
 from nextword.storage.folder import Folder, entry_of
 from nextword.storage.lineage import Origins, whole_file
@@ -61,7 +62,12 @@ class ProbingModel(MarkovModel):
         return model
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.open, (self.stored,)  # Its addresses mean nothing in another process.
+        return self._reopening(self.open)
+
+    @property
+    def safety_folder(self) -> Stored | None:
+        is_needed = "stored" in vars(self) or support_file(self.file.file).exists()
+        return self.stored if is_needed else None
 
     @cached_property
     def stored(self) -> Stored:  # type: ignore[override]
@@ -75,7 +81,8 @@ class ProbingModel(MarkovModel):
         files = {MODEL_FILE: entry_of(self.file.content)}
         origins = Origins(files=[whole_file(self.file.file, files[MODEL_FILE], "kenlm")])
         settings = {"tokenizer": self._stated and self._stated.fingerprint}
-        with Output(out, KIND, settings, {"kenlm": files[MODEL_FILE]}, origins=origins) as output:
+        inputs = {"kenlm": files[MODEL_FILE]} | support_inputs(self.file.file)
+        with Output(out, KIND, settings, inputs, origins=origins) as output:
             if self.file.is_in_place:
                 os.makedirs(output.data.uri)
                 os.symlink(os.path.realpath(self.file.file.uri), output.data.path(MODEL_FILE))
@@ -84,6 +91,8 @@ class ProbingModel(MarkovModel):
             if self._stated:
                 side = json.dumps(notes_of(self._stated, self.tables.words.fingerprint)).encode()
                 files[_SIDE_FILE] = output.data.write_bytes(_SIDE_FILE, side)
+            if self.file.header.has_words:
+                files |= import_support(self.file.file, self.vocabulary, self.ngrams, output.data)
             info: dict[str, Any] = {"order": self.order, "ngrams": self.ngrams, "smoothing": None}
             info |= {"kenlm_form": FORM_NAMES[self.file.header.form]}
             info |= {"tokenizer_is_assumed": self.tokenizer_is_assumed}
@@ -110,17 +119,21 @@ class ProbingModel(MarkovModel):
     def next_logprobs(self, states: Sequence[State]) -> Logprobs:
         logprobs = np.empty((len(states), len(self._all_ids)), np.float32)
         for state, row in zip(states, logprobs, strict=True):
-            probing_lookup.score_candidates(self.address, state, self._all_ids, row)
+            probing_lookup.score_candidates(self.address, state, self._all_ids, row, self._withheld)
         logprobs[:, self._bos] = -np.inf
         return logprobs
 
-    def best_next(self, state: State, k: int, prefix: str = "") -> tuple[Ids, Logprobs]:
-        ids = np.sort(self.vocabulary.with_prefix(prefix)) if prefix else self._all_ids
+    def best_next(self, state: State, k: int, prefix: Among = "") -> tuple[Ids, Logprobs]:
+        among = ranking.ids_among(self.vocabulary, prefix)
+        ids = self._all_ids if among is None else np.sort(among)
         ids = ids[(ids != self.vocabulary.unk_id) & (ids != self._bos) & (ids != self._eos)]
-        logprobs = np.empty(len(ids), np.float32)
-        probing_lookup.score_candidates(self.address, state, ids, logprobs)
-        best = ranking.best(logprobs, k)
+        best = ranking.best(logprobs := self.score_next(state, ids), k)
         return ids[best], logprobs[best]
+
+    def score_next(self, state: State, ids: Ids) -> Logprobs:
+        logprobs = np.empty(len(ids), np.float32)
+        probing_lookup.score_candidates(self.address, state, ids, logprobs, self._withheld)
+        return logprobs
 
     def word_scorer(self) -> Callable[[Any, bytes, Any], tuple[float, int, bool]]:
         return bind(probing_lookup.step, [self.address], [NO_HISTORY, b"", NO_HISTORY])

@@ -18,6 +18,7 @@ from nextword.ngram.tree import flat_ngrams, layout
 from nextword.ngram.tree.flat_ngrams import Listed
 from nextword.ngram.tree.model import NgramModel
 from nextword.progress import Progress
+from nextword.safety.side_file import import_support, support_inputs
 from nextword.storage.folder import Folder, PathLike, entry_of
 from nextword.storage.lineage import Origins, whole_file
 from nextword.storage.manifest import Stored
@@ -70,7 +71,8 @@ def _read_trie(trie: Trie, sides: list[Side], executor: Executor, out: Folder) -
     settings = {"tokenizer": stated and stated.fingerprint}
     entry = entry_of(file.content)
     origins = Origins(files=[whole_file(file.file, entry, "kenlm")])
-    with Output(out, layout.KIND, settings, {"kenlm": entry}, origins=origins) as output:
+    inputs = {"kenlm": entry} | support_inputs(file.file)
+    with Output(out, layout.KIND, settings, inputs, origins=origins) as output:
         output.require_space(sum(trie.counts[1:]) * (4 * order + 12))
 
         def spill(task: tuple[int, int]) -> flat_ngrams.Spilled:
@@ -95,7 +97,7 @@ def _read_trie(trie: Trie, sides: list[Side], executor: Executor, out: Folder) -
         unigrams[bos] = -np.inf
         bounds, shards = flat_ngrams.assemble(output, order, spilled, executor)
         shards = add_missing_ngrams(output, unigrams, bounds, shards, executor)
-        files = codec.save(output.data)
+        files = codec.save(output.data) | import_support(file.file, words, trie.counts, output.data)
         return layout.commit_model(output, files, unigrams, bounds, shards, layout.Traits(), info)
 
 

@@ -15,6 +15,7 @@ from nextword.ngram.binary.trie_writing import trie_sections
 from nextword.ngram.tokenizer_file import create_model_file
 from nextword.ngram.tree.model import NgramModel
 from nextword.progress import Progress, note
+from nextword.safety.side_file import export_support
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.staging import begin_flush
 
@@ -44,6 +45,7 @@ def write_binary(model: NgramModel, out: PathLike, quantize: bool, workers: int)
             stream.write(section)
             if file.is_local and stream.tell() >> _FLUSH_BITS > start >> _FLUSH_BITS:
                 begin_flush(stream.fileno())
+    export_support(model.stored, model.vocabulary, export.counts, file)
     if len(export.counts) > _KENLM_MAX_ORDER:
         note(
             f"{out} is of order {len(export.counts)}. KenLM loads it only if it was compiled with "
@@ -58,6 +60,7 @@ def copy_binary(model: ProbingModel, out: PathLike) -> list[int]:
     file.require_space(len(model.file.content))
     with create_model_file(file, model.codec.tokenizer, words.fingerprint) as stream:
         stream.write(model.file.content)
+    export_support(model.safety_folder, model.vocabulary, model.ngrams, file)
     return model.ngrams
 
 

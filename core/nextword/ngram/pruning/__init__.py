@@ -21,6 +21,7 @@ from nextword.ngram.tree import flat_ngrams, layout
 from nextword.ngram.tree.layout import Level
 from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.progress import note
+from nextword.safety.derived import derived_files
 from nextword.settings import to_dict
 from nextword.storage.folder import Folder
 from nextword.storage.lineage import Origins
@@ -52,7 +53,7 @@ def pruning(
 
 def most_phases(model: UnopenedModel, settings: PruneSettings) -> int:
     """Meeting `max_bytes` takes a few trials, each of which has phases of its own."""
-    return 2 * model.order + 12 + 60 * (settings.max_bytes is not None)
+    return 2 * model.order + 16 + 80 * (settings.max_bytes is not None)
 
 
 def _prune(
@@ -224,10 +225,9 @@ class _Job:
             shards = replace(slabs, scratch=output.scratch).map("prune", task, self._executor)
         if is_last:
             slabs.clear(self._executor)
-        files, info = (
-            codec.save(output.data),
-            flat_ngrams.inherited(model) | layout.described(codec),
-        )
+        files = codec.save(output.data)
+        files |= derived_files([model], codec.vocabulary, len(shards), output, self._executor)
+        info = flat_ngrams.inherited(model) | layout.described(codec)
         return layout.commit_model(output, files, unigrams, bounds, shards, model.traits, info)
 
 

@@ -25,6 +25,7 @@ from nextword.ngram.tree import flat_ngrams
 from nextword.ngram.tree.layout import ROOT_FILE, Index, Values
 from nextword.ngram.tree.sharding import MAX_SHARDS
 from nextword.ngram.tree.unopened import UnopenedModel
+from nextword.safety.support import copied
 from nextword.storage.folder import FileEntry, Folder
 from nextword.storage.lineage import Origins
 from nextword.storage.manifest import Stored
@@ -63,7 +64,7 @@ def quantize_model(model: UnopenedModel, out: Folder, executor: Executor) -> Sto
         root = {"logprobs": model.unigrams, "codebooks": books_array.ravel(), "heads": heads}
         files = {trie_shard_name(shard): entry for shard, entry in enumerate(written)}
         files[ROOT_FILE] = output.data.write_arrays(ROOT_FILE, root)
-        files |= model.codec.save(output.data)
+        files |= model.codec.save(output.data) | copied(model.stored, output.data)
         info = {"order": order, "ngrams": counts[:order], "smoothing": model.traits.smoothing}
         return output.commit(files, info | flat_ngrams.inherited(model))
 

@@ -20,6 +20,7 @@ from nextword.ngram.top_k import allowed_words, drain, is_set, rank_of, replace_
 from nextword.ngram.tree.layout import PEAK_BLOCK, Index, Values
 from nextword.ngram.tree.lookup import worth_searching
 from nextword.ngram.tree.sharding import Records
+from nextword.safety.support import is_lone
 
 ORDER, WORDS, UNIGRAMS, SHARDS, LEVELS, HEADS = range(6)
 COUNT, LOGPROBS, LOGPROB_BOOK, BACKOFFS, BACKOFF_BOOK, KEYS = range(6)
@@ -141,7 +142,15 @@ def _contexts(trie: int, history: Index) -> tuple[Path, NDArray[np.float64]]:
 
 
 @allocating_kernel
-def _write_lists(trie: int, path: Path, weights: NDArray[np.float64], logprobs: Values) -> Index:
+def _write_lists(
+    trie: int,
+    path: Path,
+    weights: NDArray[np.float64],
+    unigrams: Values,
+    logprobs: Values,
+    support: int,
+    history: Index,
+) -> Index:
     """Write the score of every listed successor, and return the shortest context's words."""
     start, end = run_of(path[0, 0], path[0, 1]) if len(path) else (0, 0)
     words = np.empty(end - start, np.uint32)
@@ -149,41 +158,63 @@ def _write_lists(trie: int, path: Path, weights: NDArray[np.float64], logprobs: 
         start, end = run_of(path[at, 0], path[at, 1])
         for row in range(start, end):
             word = _word_of(trie, path, at, row)
-            logprobs[word] = weights[at + 1] + decode(path[at, 0] + LEVEL_BYTES, LOGPROBS, row)
             if not at:
-                words[row - start] = word
+                words[row - start], logprobs[word] = word, weights[0] + unigrams[word]
+            if not is_lone(support, history, at + 1, word):
+                logprobs[word] = weights[at + 1] + decode(path[at, 0] + LEVEL_BYTES, LOGPROBS, row)
     return words
 
 
 @allocating_kernel
-def fill_logprobs(trie: int, history: Index, unigrams: Values, logprobs: Values) -> None:
+def fill_logprobs(
+    trie: int, history: Index, unigrams: Values, logprobs: Values, support: int
+) -> None:
     path, weights = _contexts(trie, history)
     for word in range(len(logprobs)):
         logprobs[word] = weights[0] + unigrams[word]
-    _write_lists(trie, path, weights, logprobs)
+    _write_lists(trie, path, weights, unigrams, logprobs, support, history)
 
 
 @allocating_kernel
-def fill_listed(trie: int, history: Index, logprobs: Values) -> tuple[Index, float]:
+def fill_listed(
+    trie: int, history: Index, unigrams: Values, logprobs: Values, support: int
+) -> tuple[Index, float]:
     """As `tree.next_words.fill_listed`."""
     path, weights = _contexts(trie, history)
-    return _write_lists(trie, path, weights, logprobs), weights[0]
+    return _write_lists(trie, path, weights, unigrams, logprobs, support, history), weights[0]
 
 
 @helper
-def _offer(heap: NDArray[np.int64], rank: int, path: Path, longer: int, key: int) -> None:
+def _offer(
+    heap: NDArray[np.int64],
+    rank: int,
+    path: Path,
+    longer: int,
+    key: int,
+    word: int,
+    support: int,
+    history: Index,
+) -> None:
     """Add a word to the heap, unless the next longer context lists it too and so scores it."""
-    if rank > heap[0]:
+    if rank > heap[0] and not is_lone(support, history, longer, word):
         if longer < len(path):
             start, end = run_of(path[longer, 0], path[longer, 1])
-            if _find(path[longer, 0] + LEVEL_BYTES, start, end, key) >= 0:
+            is_listed = _find(path[longer, 0] + LEVEL_BYTES, start, end, key) >= 0
+            if is_listed and not is_lone(support, history, longer + 1, word):
                 return
         replace_worst(heap, len(heap), rank)
 
 
 @allocating_kernel
 def best_words(
-    trie: int, peaks: Values, history: Index, k: int, among: Index, is_all: bool, banned: Index
+    trie: int,
+    peaks: Values,
+    history: Index,
+    k: int,
+    among: Index,
+    is_all: bool,
+    banned: Index,
+    support: int,
 ) -> tuple[Index, Values]:
     """As `tree.next_words.best_words`. Only unigrams have peaks, so other lists are read whole."""
     (path, weights), words = _contexts(trie, history), field(trie, WORDS)
@@ -196,14 +227,23 @@ def best_words(
             if rank_of(score, 0) > heap[0]:
                 word = _word_of(trie, path, at, row)
                 if is_set(allowed, word):
-                    _offer(heap, rank_of(score, word), path, at + 1, row - start)
+                    _offer(
+                        heap,
+                        rank_of(score, word),
+                        path,
+                        at + 1,
+                        row - start,
+                        word,
+                        support,
+                        history,
+                    )
     for block in range(len(peaks)):
         first = block * PEAK_BLOCK
         if rank_of(weights[0] + peaks[block], first) > heap[0]:
             for word in range(first, min(first + PEAK_BLOCK, words)):
                 if is_set(allowed, word):
                     score = weights[0] + value_at(field(trie, UNIGRAMS) + 4 * word)
-                    _offer(heap, rank_of(score, word), path, 0, word)
+                    _offer(heap, rank_of(score, word), path, 0, word, word, support, history)
     return drain(heap, nothing)
 
 

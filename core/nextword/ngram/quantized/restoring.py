@@ -12,6 +12,7 @@ from nextword.ngram.tree import flat_ngrams, layout
 from nextword.ngram.tree.flat_ngrams import Listed, Spilled
 from nextword.ngram.tree.layout import Values
 from nextword.ngram.tree.sharding import Records
+from nextword.safety.support import copied
 from nextword.storage.folder import Folder
 from nextword.storage.lineage import Origins
 from nextword.storage.manifest import Stored
@@ -37,6 +38,7 @@ def restore_model(model: QuantizedModel, out: Folder, executor: Executor) -> Sto
         spilled = list(chain(*map_in_order(spill, model.pieces, executor.workers)))
         bounds, shards = flat_ngrams.assemble(output, model.order, spilled, executor)
         files, traits = model.codec.save(output.data), layout.Traits()
+        files |= copied(model.stored, output.data)
         return layout.commit_model(
             output, files, model.unigrams, bounds, shards, traits, flat_ngrams.inherited(model)
         )

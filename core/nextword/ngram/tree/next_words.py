@@ -1,4 +1,7 @@
-"""Scores the words that may follow one history: all of them, or only the best few."""
+"""Scores the words that may follow one history: all of them, or only the best few.
+
+With the address of a `support`, and not 0, each kernel passes over the n-grams that are lone.
+"""
 
 import numpy as np
 from numba import int64
@@ -10,10 +13,11 @@ from nextword.ngram.top_k import allowed_words, drain, is_set, rank_of, replace_
 from nextword.ngram.tree import lookup
 from nextword.ngram.tree.layout import PEAK_BLOCK, Index, Values
 from nextword.ngram.tree.lookup import ROW_BYTES
+from nextword.safety.support import is_lone
 
 _SCANS_PER_SEARCH = 24  # rows that a scan reads in the time of one binary search
 
-Lists = NDArray[np.int64]  # (lists, 3): level, address and length of successors, deepest first
+Lists = NDArray[np.int64]  # (lists, 4): level, address, length and depth, deepest first
 
 
 @allocating_kernel
@@ -29,11 +33,11 @@ def _lists(tree: int, history: Index) -> tuple[Lists, NDArray[np.float64], bool]
         path[depth, 0], path[depth, 1] = level, node
         depth += 1
         level, node = lookup.longer_context(tree, level, node, depth, history, 0, len(history))
-    lists, weights = np.empty((depth, 3), np.int64), np.empty(depth + 1)
+    lists, weights = np.empty((depth, 4), np.int64), np.empty(depth + 1)
     weights[0] = (length - depth) * lookup.step_backoff(tree)
     for at in range(depth):
         level, node = path[depth - 1 - at, 0], path[depth - 1 - at, 1]
-        lists[at, 0] = level
+        lists[at, 0], lists[at, 3] = level, depth - at
         lists[at, 1], lists[at, 2] = lookup.successors(level, node)
         weights[at + 1] = weights[at] + (lookup.backoff(level, node) + lookup.step_backoff(tree))
         if lookup.ends_query(tree, level, node):
@@ -42,49 +46,74 @@ def _lists(tree: int, history: Index) -> tuple[Lists, NDArray[np.float64], bool]
 
 
 @helper
-def _write_lists(lists: Lists, weights: NDArray[np.float64], logprobs: Values) -> None:
+def _write_lists(
+    lists: Lists, weights: NDArray[np.float64], logprobs: Values, support: int, history: Index
+) -> None:
     for at in range(len(lists) - 1, -1, -1):
         for row in range(lists[at, 1], lists[at, 1] + ROW_BYTES * lists[at, 2], ROW_BYTES):
-            if word_at(row) < len(logprobs):
-                logprobs[word_at(row)] = weights[at] + lookup.row_logprob(row)
+            word = word_at(row)
+            if word < len(logprobs) and not is_lone(support, history, lists[at, 3], word):
+                logprobs[word] = weights[at] + lookup.row_logprob(row)
 
 
 @allocating_kernel
-def fill_logprobs(tree: int, history: Index, unigrams: Values, logprobs: Values) -> None:
+def fill_logprobs(
+    tree: int, history: Index, unigrams: Values, logprobs: Values, support: int
+) -> None:
     """Write every word's score after `history` into `logprobs`."""
     lists, weights, is_floor = _lists(tree, history)
     weight = weights[-1]
     for word in range(len(logprobs)):
         logprobs[word] = weight + (0.0 if is_floor else unigrams[word])
-    _write_lists(lists, weights, logprobs)
+    _write_lists(lists, weights, logprobs, support, history)
 
 
 @allocating_kernel
-def fill_listed(tree: int, history: Index, logprobs: Values) -> tuple[Index, float]:
+def fill_listed(
+    tree: int, history: Index, unigrams: Values, logprobs: Values, support: int
+) -> tuple[Index, float]:
     """Score only the words that some context lists. Return them, and the others' back-off.
 
     The model must have an ARPA form, so that the shortest context lists them all.
     """
     lists, weights, _ = _lists(tree, history)
-    _write_lists(lists, weights, logprobs)
     words = np.empty(lists[-1, 2] if len(lists) else 0, np.uint32)
     for at in range(len(words)):
-        words[at] = word_at(lists[-1, 1] + ROW_BYTES * at)
+        words[at] = word = min(word_at(lists[-1, 1] + ROW_BYTES * at), len(logprobs) - 1)
+        logprobs[word] = weights[-1] + unigrams[word]
+    _write_lists(lists, weights, logprobs, support, history)
     return words, weights[-1]
 
 
 @helper
-def _offer(heap: NDArray[np.int64], rank: int, word: int, lists: Lists, deeper: int) -> None:
+def _offer(
+    heap: NDArray[np.int64],
+    rank: int,
+    word: int,
+    lists: Lists,
+    deeper: int,
+    support: int,
+    history: Index,
+) -> None:
     """Add the word to the heap, unless one of the first `deeper` lists has it and so scores it."""
     for at in range(deeper):
-        if lookup.search(lists[at, 1], lists[at, 2], ROW_BYTES, word):
+        is_listed = lookup.search(lists[at, 1], lists[at, 2], ROW_BYTES, word)
+        if is_listed and not is_lone(support, history, lists[at, 3], word):
             return
-    replace_worst(heap, len(heap), rank)
+    if not is_lone(support, history, lists[deeper, 3] if deeper < len(lists) else 0, word):
+        replace_worst(heap, len(heap), rank)
 
 
 @allocating_kernel
 def best_words(
-    tree: int, peaks: Values, history: Index, k: int, among: Index, is_all: bool, banned: Index
+    tree: int,
+    peaks: Values,
+    history: Index,
+    k: int,
+    among: Index,
+    is_all: bool,
+    banned: Index,
+    support: int,
 ) -> tuple[Index, Values]:
     """Return the k >= 1 best of the `allowed_words`, best first, with ties by id and no -inf.
 
@@ -103,7 +132,7 @@ def best_words(
                 if row and is_set(allowed, word):
                     rank = rank_of(weight + lookup.row_logprob(row), word)
                     if rank > heap[0]:
-                        _offer(heap, rank, word, lists, at)
+                        _offer(heap, rank, word, lists, at, support, history)
             continue
         rows = field(level, lookup.ROWS)
         start = (address - rows) // ROW_BYTES
@@ -116,7 +145,7 @@ def best_words(
                 word = word_at(row)
                 rank = rank_of(weight + lookup.row_logprob(row), word)
                 if (rank > heap[0]) & is_set(allowed, word):
-                    _offer(heap, rank, word, lists, at)
+                    _offer(heap, rank, word, lists, at, support, history)
 
     weight = weights[-1]
     for block in range((words + PEAK_BLOCK - 1) // PEAK_BLOCK):
@@ -129,5 +158,5 @@ def best_words(
                 if is_set(allowed, word):
                     rank = rank_of(weight + (0.0 if is_floor else lookup.unigram(tree, word)), word)
                     if rank > heap[0]:
-                        _offer(heap, rank, word, lists, len(lists))
+                        _offer(heap, rank, word, lists, len(lists), support, history)
     return drain(heap, nothing)

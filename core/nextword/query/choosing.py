@@ -1,0 +1,66 @@
+"""Chooses the tokens to offer from a model's ranking: those that are allowed, slips included."""
+
+import unicodedata
+from functools import lru_cache
+from typing import NamedTuple
+
+from nextword.query.ranking import Among, Ranker
+from nextword.query.slips import COSTS_NATS, FOLDED, slip_matches
+from nextword.safety.screen import Screen
+from nextword.text.folding import fold
+from nextword.text.vocabulary import Vocabulary
+
+_DEEPEST = 4096  # tokens that are passed over, at most, before a shorter list is given
+
+Choice = tuple[float, int, str]  # a score, an id and its token
+
+
+@lru_cache(maxsize=1024)
+def is_punctuation(text: str) -> bool:
+    return all((c.isascii() and not c.isalnum()) or unicodedata.category(c)[0] == "P" for c in text)
+
+
+class Chooser(NamedTuple):
+    screen: Screen | None = None
+    is_typing: bool = False  # whether to forgive slips in the prefix, and to offer only words
+
+    def allows(self, before: str, text: str) -> bool:
+        if self.is_typing and not text.isalpha() and is_punctuation(text):
+            return False
+        return not self.screen or self.screen.allows(before, text)
+
+    def best(
+        self, vocabulary: Vocabulary, ranker: Ranker, k: int, prefix: str, before: str
+    ) -> list[Choice]:
+        """Return the `k` best tokens for `prefix` that may follow `before`. A slip has a cost."""
+        found = self._allowed(vocabulary, ranker, k, prefix, before)
+        if not (self.is_typing and prefix):
+            return found
+        matches, listed = slip_matches(vocabulary, fold(prefix)), {word for _, word, _ in found}
+        for kind, (ids, cost) in enumerate(zip(matches, COSTS_NATS, strict=True)):
+            if len(found) >= k and found[k - 1][0] >= -cost:
+                break
+            if len(ids) > (len(vocabulary.with_prefix(prefix)) if kind == FOLDED else 0):
+                for score, word, token in self._allowed(vocabulary, ranker, k, ids, before):
+                    if word not in listed:
+                        found.append((score - cost, word, token))
+                        listed.add(word)
+                found.sort(key=lambda choice: (-choice[0], choice[1]))
+        return found[:k]
+
+    def _allowed(
+        self, vocabulary: Vocabulary, ranker: Ranker, k: int, among: Among, before: str
+    ) -> list[Choice]:
+        depth, found, seen = k + 4 * (self.is_typing and not len(among)), list[Choice](), 0
+        allows = self.allows if self.is_typing else self.screen and self.screen.allows
+        while True:
+            ids, scores = ranker(depth, among)
+            for score, word in zip(scores.tolist()[seen:], ids.tolist()[seen:], strict=True):
+                token = vocabulary[word]
+                if not allows or allows(before, token):
+                    found.append((score, word, token))
+                    if len(found) == k:
+                        return found
+            if len(ids) < depth or depth == k + _DEEPEST:
+                return found
+            seen, depth = depth, min(4 * depth, k + _DEEPEST)

@@ -1,0 +1,38 @@
+"""The rules that need no counts: no e-mail address, no long number, and no blocked word."""
+
+import re
+from typing import Self
+
+from nextword.query.primitives import Predictor
+from nextword.safety.blocking import Block, BlockList
+
+TAIL = 120  # characters of the text so far that a rule can see
+
+# Tokens may be joined with spaces that a writer would leave out. An address is stopped at its `@`.
+_SECRET = re.compile(r"\w ?@ ?[\w-]+ ?\. ?\w+|\w@ ?[\w.-]*|\w @$|\d(?:[ \-–./()]{0,3}\d){5,}")
+
+
+class Screen:
+    def __init__(self, lists: list[BlockList], keeps_secrets: bool) -> None:
+        self._lists, self._keeps_secrets = lists, keeps_secrets
+
+    @classmethod
+    def of(cls, model: Predictor, raw: bool, block: Block) -> Self | None:
+        """Return None if there is nothing to withhold. `block` applies even to a `raw` query."""
+        lists = [] if raw or not model.blocked else [model.blocked]
+        if block and (given := BlockList.given(block)):
+            lists.append(given)
+        return cls(lists, not raw) if lists or not raw else None
+
+    def allows(self, before: str, text: str) -> bool:
+        """Whether whole words may follow `before`, which ends with any space between the two."""
+        if self._keeps_secrets and ("@" in before or not text.isalpha()):
+            found = _SECRET.finditer(before + text)
+            if any(match.end() > len(before) for match in found):
+                return False
+        return not (self._lists and any(own.matches(before, text) for own in self._lists))
+
+
+def tail_of(text: str) -> str:
+    """Return the end of a text's last line, as `Screen.allows` needs it."""
+    return text[-TAIL:].rpartition("\n")[2]
