@@ -199,7 +199,8 @@ class Stack:
 
             socket.create_connection((HOST, port), 1).close()
             with Client(address) as client:
-                client.wait_for_workers(workers, timeout=2)
+                if workers:
+                    client.wait_for_workers(workers, timeout=2)
 
         return check
 

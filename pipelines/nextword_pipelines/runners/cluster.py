@@ -22,7 +22,7 @@ def new_pipeline(options: Sequence[str], runner: Any = None) -> beam.Pipeline:
         return beam.Pipeline(runner, parsed := PipelineOptions(list(options)))
     except (ValueError, ImportError) as error:
         name = parsed.get_all_options(drop_default=True).get("runner")
-        extra = " Dataflow also needs nextword's extra `dataflow`." * ("dataflow" in str(name).lower())
+        extra = " It also needs nextword's extra `dataflow`." * ("dataflow" in str(name).lower())
         raise SetupError(f"Beam cannot use the runner {name}: {error}{extra}") from None
 
 
