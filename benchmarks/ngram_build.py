@@ -62,6 +62,7 @@ def main():
     with open(train, "rb") as text:
         sample.write_bytes(b"".join(islice(text, 20_000)))
     measure(*ngram(sample, work / "sample.arpa"))
+    measure(*ngram(sample, work / "sample.bin"))
     measure([*NEXTWORD, "convert", work / "sample.arpa", work / "model"], work / "model")
 
     ours = measure(*ngram(train, work / "model"), max(runs, 3))
@@ -74,11 +75,14 @@ def main():
         loading = measure([args.kenlm / "build_binary", arpa, binary], binary, runs)
         to_arpa = measure(*ngram(train, work / "ours.arpa"), runs)
         remove(work / "ours.arpa")
+        to_binary = measure(*ngram(train, work / "ours.bin"), runs)
+        remove(work / "ours.bin")
         from_arpa = measure([*NEXTWORD, "convert", arpa, work / "read"], work / "read", runs)
         show("lmplz", *estimating)
         show("build_binary", *loading)
         for name, own, theirs in [
             ("text to model", ours, estimating[0] + loading[0]),
+            ("text to probing file", to_binary, estimating[0] + loading[0]),
             ("text to ARPA", to_arpa, estimating[0]),
             ("ARPA to model", from_arpa, loading[0]),
         ]:

@@ -2,7 +2,8 @@
 
     python benchmarks/ngram_query.py MODEL KENLM_BINARY TEST
 
-ngram_build.py leaves both models. TEST is tokenised text, repeated up to `--sentences`.
+ngram_build.py leaves both models, and MODEL may be KENLM_BINARY too.
+TEST is tokenised text, repeated up to `--sentences`.
 """
 
 import argparse

@@ -211,6 +211,11 @@ class Inputs:
             build_ngram(self.part("10"), out, NgramSettings(order=2), WHITESPACE)
         elif kind == "quantised":
             convert(self.stored("ngram"), out, quantize=True)
+        elif kind in ("probing", "trie"):
+            convert(self.stored("ngram"), out := out.with_suffix(".bin"), quantize=kind == "trie")
+        elif kind == "subwords":
+            reading = PrepareSettings(tokenizer=str(self.pieces))
+            build_ngram(self.part("10"), out, text_settings=reading)
         elif kind == "lstm":
             from nextword_training.settings import TrainSettings
             from nextword_training.train import train
@@ -250,7 +255,9 @@ class Inputs:
         return model
 
     def _warming(self, kind):
-        return read_lines(self.part("100"))[: 1024 if kind in ("ngram", "quantised") else 2]
+        return read_lines(self.part("100"))[
+            : 1024 if kind in ("ngram", "quantised", "probing") else 2
+        ]
 
     @cache
     def _port(self, kind):

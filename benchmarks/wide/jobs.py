@@ -130,6 +130,7 @@ def ngram_cases():
     both = kenlm_peer("lmplz, build_binary", lambda x: x.lmplz + x.binary("probing"))
     for name, build, out, peer in (
         ("a model", build_ngram, "x", both),
+        ("a probing file", build_arpa, "x.bin", both),
         ("ARPA", build_arpa, "x.arpa", kenlm_peer("lmplz", lambda x: x.lmplz)),
     ):
         call = partial(build, text_settings=WHITESPACE)
@@ -170,6 +171,13 @@ def toolkit_cases():
         "convert: ARPA to quantised", "convert", "arpa_plain", call, "x", {"quantize": True}, False,
         peer=peer,
     )  # fmt: skip
+    yield job(
+        "convert: ARPA to KenLM's trie", "convert", "arpa_plain", call, "x.bin", {"quantize": True},
+        peer=peer,
+    )  # fmt: skip
+    yield job("convert: from KenLM's trie", "convert", "stored_trie", convert)
+    call = partial(convert, nemo=True)
+    yield job("convert --nemo", "convert", "stored_subwords", call, "x.arpa", {"nemo": True})
     yield job("convert: quantised to ARPA", "convert", "stored_quantised", convert, "x.lm")
     for name, settings in (
         ("--max-ngrams", {"max_ngrams": 600_000}),

@@ -17,11 +17,12 @@ from wide import Case, Peer
 MODELS = {
     "ngram": "5-gram",
     "quantised": "quantised",
+    "probing": "probing file",
     "lstm": "LSTM",
     "int8": "int8 LSTM",
     "mixture": "mixture",
 }
-KENLM_FORMS = {"ngram": "probing", "quantised": "trie"}
+KENLM_FORMS = {"ngram": "probing", "quantised": "trie", "probing": "probing"}
 SAMPLING = {"seed": 0, "max_tokens": 20}
 
 

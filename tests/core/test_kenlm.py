@@ -28,13 +28,16 @@ def real():
     return pytest.importorskip("kenlm")
 
 
-@pytest.fixture(params=["arpa", "folder", "quantised"])
+@pytest.fixture(params=["arpa", "folder", "quantised", "probing"])
 def both(request, real):
     built("m", order=4, shard_tokens=60, min_counts=(1, 1, 1, 2))
     if request.param == "quantised":
         convert("m", "small", quantize=True)
         convert("small", "small.arpa")
         return kenlm.Model("small"), real.Model("small.arpa")
+    if request.param == "probing":
+        convert("m", "m.bin")
+        return kenlm.Model("m.bin"), real.Model("m.arpa")
     return kenlm.Model("m.arpa" if request.param == "arpa" else Path("m")), real.Model("m.arpa")
 
 

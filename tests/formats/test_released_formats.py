@@ -38,6 +38,11 @@ def test_a_quantised_neural_model_scores_nearly_as_the_model_that_it_was_made_fr
     np.testing.assert_allclose(scores, EXPECTED["scores"]["lstm"], rtol=0.005)
 
 
+def test_a_folder_with_a_probing_file_scores_as_the_model_that_it_was_made_from():
+    open_stored(V1 / "probing").check(checksums=True)
+    assert_scores(V1 / "probing", "ngram")
+
+
 @pytest.mark.parametrize("source", ["dataset", "counts"])
 def test_a_dataset_and_its_counts_give_the_same_model_again(source, cli):
     cli("ngram", V1 / source, "--order", 3, "--out", "model")

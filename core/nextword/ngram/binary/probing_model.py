@@ -51,6 +51,7 @@ class ProbingModel(MarkovModel):
         super().__init__(len(file.header.counts), codec)
         self.ngrams = [len(words.hashes), *file.header.counts[1:]]
         self._all_ids = np.arange(len(self.vocabulary), dtype=np.uint32)
+        self._never_next = np.append(words.shadowed(), self._bos)
 
     @classmethod
     def open(cls, stored: Stored) -> "ProbingModel":
@@ -120,13 +121,13 @@ class ProbingModel(MarkovModel):
         logprobs = np.empty((len(states), len(self._all_ids)), np.float32)
         for state, row in zip(states, logprobs, strict=True):
             probing_lookup.score_candidates(self.address, state, self._all_ids, row, self._withheld)
-        logprobs[:, self._bos] = -np.inf
+        logprobs[:, self._never_next] = -np.inf
         return logprobs
 
     def best_next(self, state: State, k: int, prefix: Among = "") -> tuple[Ids, Logprobs]:
         among = ranking.ids_among(self.vocabulary, prefix)
         ids = self._all_ids if among is None else np.sort(among)
-        ids = ids[(ids != self.vocabulary.unk_id) & (ids != self._bos) & (ids != self._eos)]
+        ids = ids[~np.isin(ids, [self.vocabulary.unk_id, self._eos, *self._never_next])]
         best = ranking.best(logprobs := self.score_next(state, ids), k)
         return ids[best], logprobs[best]
 

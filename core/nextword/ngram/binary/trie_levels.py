@@ -54,7 +54,7 @@ class Trie:
             raise file.damaged("its vocabulary does not match its header")
         hashes = file.take(8 * counts[0], "vocabulary").view("<u8")[:known]
         if (hashes[1:] <= hashes[:-1]).any():
-            raise file.damaged("its vocabulary is out of order")
+            raise file.damaged("its vocabulary is out of order, or has a word twice")
         self.counts, codebooks = [known + 1, *counts[1:]], self._take_codebooks()
         self._unigrams = file.take(UNIGRAM.itemsize * (counts[0] + 2), "1-grams").view(UNIGRAM)
         self._levels = {n: self._take_level(n, codebooks.get(n)) for n in range(2, self.order + 1)}

@@ -64,6 +64,15 @@ class FileWords(NamedTuple):
     def take(self, ids: NDArray[np.int64]) -> "FileWords":
         return FileWords(self.hashes[ids], self.spellings and self.spellings.take(ids))
 
+    def shadowed(self) -> NDArray[np.int64]:
+        """Return the ids that no lookup reaches, because an earlier id has the same word.
+
+        A common recipe for wav2vec2 adds a second `</s>` to an ARPA file, and KenLM keeps both.
+        """
+        ordered = np.sort(self.hashes)
+        ids = np.flatnonzero(np.isin(self.hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
+        return np.delete(ids, np.unique(self.hashes[ids], return_index=True)[1])
+
     def vocabulary(self) -> Vocabulary:
         """A word with no spelling is named by its hash. Bytes that are not UTF-8 are escaped.
 
@@ -78,16 +87,19 @@ class FileWords(NamedTuple):
             words.validate(full=True)
         except pa.ArrowInvalid:
             listed = words.view(pa.large_binary()).to_pylist()
-            words = [word.decode(errors="backslashreplace") for word in listed]
+            words = pa.array([word.decode(errors="backslashreplace") for word in listed])
+        if len(shadowed := self.shadowed()):
+            words = words.to_pylist()
+            for word in shadowed:
+                words[word] += f" ({word})"  # No token of a text has a space.
         return Vocabulary.from_words(words, UNK)
 
 
 def read_words(file: BinaryFile, hashes: Hashes) -> FileWords:
     """Take the file's last section, and check it against `hashes`, which are those of ids 1 up."""
     hashes = np.append(np.uint64(0), hashes)
-    ordered = np.sort(hashes)
-    if (ordered[1:] == ordered[:-1]).any():
-        raise file.damaged("its vocabulary has a word twice, or lacks one")
+    if not hashes[1:].all():
+        raise file.damaged("its vocabulary lacks a word")
     spellings = _read_spellings(file, hashes) if file.header.has_words else None
     markers = zip((BOS, EOS), _marker_hashes(), strict=True)
     absent = " and ".join(word for word, hashed in markers if np.uint64(hashed) not in hashes)

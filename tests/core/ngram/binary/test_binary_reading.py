@@ -63,6 +63,13 @@ def test_a_probing_file_gives_the_next_word_as_its_arpa_file_does(context):
     assert set(model.generate(context, seed=0).split()) <= {*words, "unseen"}
 
 
+def test_a_word_that_a_file_lists_twice_is_predicted_once():
+    model = nextword.load(FILES / "twice-probing.bin")
+
+    assert np.count_nonzero(model.distribution("w0")) == len(WHOLE.words) - 1
+    assert {word for word, _ in model.suggest("w0", 30)} <= WHOLE.words
+
+
 @pytest.mark.parametrize(
     "words",
     [
@@ -106,8 +113,8 @@ def test_a_file_is_known_by_its_first_bytes_whatever_its_name_or_compression(cli
     shutil.copy(FILES / "whole.arpa", "text.bin")
 
     for name in ("zh.lm", "lm.bin.gz", "text.bin"):
-        assert_scores_as(pickle.loads(pickle.dumps(model := nextword.load(name))), WHOLE, LINES)
-        del model
+        model = nextword.load(name)
+        assert_scores_as(pickle.loads(pickle.dumps(model)), WHOLE, LINES)
     assert_scores_as_kenlm(nextword.load("lm.scorer"), FILES / "wordless-trie.bin")
     assert "KenLM's binary form (probing)" in cli("info", "zh.lm", "--verify").out
 
