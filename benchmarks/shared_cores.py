@@ -41,7 +41,10 @@ def busy_process(own_session: bool):
 def phases(args: argparse.Namespace, rates: dict[str, list[float]]):
     """Yield after each step. The busy process comes and goes within one training."""
     yield from range(5)
-    for _ in range(args.turns):
+    for turn in range(args.turns):
+        settled = time.perf_counter() + cores.PAUSE_SECONDS * bool(turn)
+        while time.perf_counter() < settled:
+            yield 0
         for name, company in [
             ("alone", nullcontext()),
             ("beside a process of this session", busy_process(False)),

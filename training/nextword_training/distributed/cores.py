@@ -19,7 +19,7 @@ from nextword.neural.private_torch import in_parallel
 _TASKS = "/proc/self/task"
 _LOOK_SECONDS = 0.1
 _CROWDED = 0.2  # seconds that our threads wait for a core in each second, added up
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 30.0  # before spinning is tried again
+PAUSE_SECONDS = 2.0  # before spinning is tried again
 
 
 def can_steer() -> bool:
@@ -71,16 +71,14 @@ def without_spinning() -> Iterator[None]:
 
 
 def _watch(ended: threading.Event) -> None:
-    """Pause the spinning when the cores are crowded, and for longer each time they still are."""
-    pause, crowded_looks, calm_since = _FIRST_PAUSE_SECONDS, 0, time.monotonic()
+    """Pause the spinning whenever two looks in a row find the cores crowded."""
+    crowded_looks = 0
     while not ended.is_set():
         crowded_looks = crowded_looks + 1 if _waiting_share(ended) > _CROWDED else 0
         if crowded_looks == 2:  # one look may be a moment's work, such as a delivery to MLflow
-            is_lasting = time.monotonic() - calm_since < _FIRST_PAUSE_SECONDS
-            pause = min(3 * pause, _LONGEST_PAUSE_SECONDS) if is_lasting else _FIRST_PAUSE_SECONDS
             with without_spinning():
-                ended.wait(pause)
-            crowded_looks, calm_since = 1, time.monotonic()
+                ended.wait(PAUSE_SECONDS)
+            crowded_looks = 1
 
 
 def _waiting_share(ended: threading.Event) -> float:
