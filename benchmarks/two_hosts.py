@@ -4,7 +4,7 @@
     python benchmarks/two_hosts.py share DATASET --work scratch [--gigabits 1 10] [--set KEY=VALUE]
 
 A host is a network namespace with a core and a disk of its own. `lose` cuts one host's cable and
-kills it, resumes on a new one, and compares the model with that of an unbroken run. `share` times
+kills it, resumes on new hosts, and compares the model with that of an unbroken run. `share` times
 the adding up of gradients, beside one float32 call. Nothing listens outside the namespaces.
 """
 
@@ -93,9 +93,13 @@ def lose(args: argparse.Namespace, hosts: list[Host], cleanup: ExitStack) -> Non
         time.sleep(0.1)
     hosts[args.host].lose()
     lost = time.monotonic()
-    status = jobs[1 - args.host].wait()
-    print(f"The other host ended with status {status} after {time.monotonic() - lost:.0f} s.")
-    hosts[args.host] = Host(args.host, args.work, cleanup)
+    for rank in psutil.Process(jobs[1 - args.host].pid).children():
+        with suppress(psutil.NoSuchProcess):
+            while rank.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.1)
+    print(f"The other host's rank ended after {time.monotonic() - lost:.0f} s.", flush=True)
+    hosts[1 - args.host].lose()  # torchrun itself hangs if the lost host held its rendezvous
+    hosts[:] = [Host(number, args.work, cleanup) for number in (0, 1)]
     finish(start("model", "second"))
     logs = "".join(path.read_text() for path in args.work.glob("second-*.log"))
     print(*(line for line in logs.splitlines() if "Resuming" in line))

@@ -156,8 +156,8 @@ def run(
     its model wherever one is wanted, as in `nextword.load(results[-1])`.
     """
     own = {"out": out or None, "name": name, "promote": promote}
-    job = {key: value for key, value in own.items() if value is not None}
-    job = with_job_file({**settings, **job, "corpus": as_list(corpus)})
+    own = {key: value for key, value in own.items() if value is not None}
+    job = with_job_file({**settings, **own, "corpus": as_list(corpus)})
     out = job.get("out", "")
     with _job(job["corpus"] or (), sentences, out, job) as (corpus, given, executor):
         return stages.run(

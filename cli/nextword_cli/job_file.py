@@ -121,6 +121,7 @@ def _entries(table: Mapping[str, Any], within: str) -> Iterator[tuple[str, str, 
     stages |= {key: stage for stage, cls in STAGES.items() for key in field_names(cls)}
     for written, value in table.items():
         key = written.replace("-", "_").lower()
+        key = "corpus" if key == "sources" else key  # as `ngram` and the lineage call them
         if key == "set" and within in ("", "train") and isinstance(value, list):
             for change in map(str, value):
                 yield from _entries(dict([change.partition("=")[::2]]), "set")
@@ -129,6 +130,8 @@ def _entries(table: Mapping[str, Any], within: str) -> Iterator[tuple[str, str, 
             if key not in tables:
                 raise unknown_name("table", written, tables or STAGES)
             yield from _entries(value, key)
+        elif key in STAGES:
+            raise UserError(f"{written} is a stage; write [{key}] once, with its settings below.")
         elif key not in stages:
             raise unknown_name("setting", written, stages)
         elif within in ("", stages[key]) or (within, stages[key]) == ("train", "set"):
@@ -146,7 +149,8 @@ def _checked(stage: str, key: str, value: Any) -> Any:
         return convert_values(STAGES[stage], {key: value})[key]
     kind = _OWN_KEYS[key]
     value = [value] if kind is list and isinstance(value, str) else value
-    if type(value) is not kind or (kind is list and {*map(type, value)} - {str}):
+    items = value if isinstance(value, list) else []
+    if type(value) is not kind or not all(isinstance(item, str) for item in items):
         raise UserError(f"{key} = {value}; give {_WANTED[kind]}.")
     return value
 

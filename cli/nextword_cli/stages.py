@@ -65,7 +65,7 @@ def run(
     requested = preparing or PrepareSettings()
     preparing = _for_both_models(requested, training)
     _check_settings(ngram, training)
-    job = {"corpus": [*map(os.fspath, as_list(corpus))], "out": root.uri, "name": name}
+    job = {"corpus": [os.fspath(each) for each in as_list(corpus)], "out": root.uri, "name": name}
     with _claimed(root):
         dataset = prepare(corpus, root / "dataset", preparing, executor=executor)
         root.write_bytes(JOB_FILE, job_text(job | {"promote": promote}, requested, ngram, training))

@@ -133,8 +133,8 @@ def ngram_job(
 ) -> Job[Stored]:
     """Find and check the sources, and return the rest of the job."""
     inputs, texts = open_inputs(sources, reading, lambda: count_file_tokenizer(reading))
-    for text in filter(is_arpa, texts):
-        raise UserError(f"{os.fspath(text)} is a model already; see `nextword convert`.")
+    for model in filter(is_arpa, texts):
+        raise UserError(f"{os.fspath(model)} is a model already; see `nextword convert`.")
     reading = replace(
         reading, source_weights=tuple(texts.values()) if {*texts.values()} - {1} else ()
     )

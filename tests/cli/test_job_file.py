@@ -115,7 +115,8 @@ def test_flags_and_keywords_switch_off_what_the_file_switches_on(cli, requests, 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('corpus = "a"', "Give --out"),
+        ('sources = "a"', "Give --out"),
+        ("[[train]]", "write [train] once"),
         ('out = "o"', "names no text"),
         ("corpus = 3", "a list of strings"),
         ('corpus = "C:\\data"', "single quotes"),

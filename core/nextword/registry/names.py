@@ -91,7 +91,8 @@ def list_versions(client: MlflowClient, name: str) -> list[ModelVersion]:
     """Return a name's versions with their tags, oldest first."""
     from mlflow.entities.model_registry.model_version_search import ModelVersionSearch
 
-    found, token = [], None
+    found: list[ModelVersion] = []
+    token = None
     with tolerating(MISSING):
         while True:
             page = client.search_model_versions(f"name = '{name}'", page_token=token)

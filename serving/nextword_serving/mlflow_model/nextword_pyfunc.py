@@ -114,10 +114,8 @@ class PyfuncModel:
         if words == 1 and not spells_words(model.codec.tokenizer):
             found = suggest_tokens(model, list(queries.values()), raw, block)
         else:
-            found = [
-                model.suggest(query.context, **settings | {"prefix": query.prefix})
-                for query in queries.values()
-            ]
+            others = {key: value for key, value in settings.items() if key != "prefix"}
+            found = [model.suggest(q.context, prefix=q.prefix, **others) for q in queries.values()]
         offers: dict[int, Sequence[tuple[Any, ...]]] = dict(zip(queries, found, strict=True))
         prefixes = {row: query.prefix for row, query in queries.items()}
         for row, typed in boxes.items():

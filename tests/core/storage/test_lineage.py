@@ -81,3 +81,15 @@ def test_an_edited_record_or_that_of_other_content_is_not_believed(capsys):
 
     assert files_behind("a") == files_behind("b") == []
     assert capsys.readouterr().err.count("damaged or out of date") == 2
+
+
+def test_the_trail_runs_through_merging_pruning_and_an_arpa_file():
+    nextword.build_ngram(write("a.txt", 0), "first", order=2)
+    nextword.build_ngram(write("b.txt", 1), "second.arpa", order=2)
+    nextword.mix(["first", "second.arpa"], "both", weights=[0.5, 0.5])
+    nextword.prune("both", "small", order=1)
+
+    roles = [[link["role"] for link in s["made_from"]] for s in read_lineage(open_stored("small"))]
+
+    assert roles == [["parent"], ["member", "member"], [], []]
+    assert files_behind("small") == [described("a.txt"), described("second.arpa", "arpa")]
