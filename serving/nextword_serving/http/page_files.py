@@ -17,6 +17,7 @@ _HEADERS = {
 _LIMITS = {
     "characters": schemas.MAX_CHARACTERS,
     "batch": schemas.MAX_BATCH,
+    "history": schemas.MAX_HISTORY,
     "newTokens": schemas.MAX_NEW_TOKENS,
 }
 
