@@ -85,8 +85,8 @@ def test_the_corpus_does_not_pass_through_the_driver(cli, on_dask, monkeypatch):
 
 @needs_s3
 def test_a_cluster_shrinks_and_exports_a_model_that_the_driver_never_fetches(on_dask, monkeypatch):
-    monkeypatch.setattr(slabs, "SLAB_BYTES", 2 << 20)
-    words = np.random.default_rng(0).choice(list("abcdefghijklmnopqrstuvwxyz"), (30_000, 20))
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 6 << 20)
+    words = np.random.default_rng(0).choice([f"w{n}" for n in range(200)], (20_000, 20))
     sentences = map(" ".join, words.tolist())
     model = nextword.build_ngram(sentences=sentences, out="m", order=4, shard_tokens=100_000)
     model.stored.copy_to(remote := Folder.at("s3://nextword/shrink/m"))
@@ -102,7 +102,7 @@ def test_a_cluster_shrinks_and_exports_a_model_that_the_driver_never_fetches(on_
         assert 0 < relay["bytes"] < model.stored.size_bytes / 8
     for ours, expected in zip(found, outputs(model, "."), strict=True):
         assert ours.stored.manifest.files == expected.stored.manifest.files
-        assert ours.score("a b c") == expected.score("a b c")
+        assert ours.score("w1 w2 w3") == expected.score("w1 w2 w3")
     place = Folder.at("s3://nextword/shrink")
     assert place.read_bytes("m.arpa") == Path("m.arpa").read_bytes()
     assert place.names() == ["compact", "m", "m.arpa", "m.arpa.tokenizer.json", "pruned"]
