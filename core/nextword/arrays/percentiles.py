@@ -5,20 +5,24 @@ histogram of the upper digit finds the bin that holds the rank, and a histogram 
 within that bin finds the value.
 """
 
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
-Figures = NDArray[np.float32]  # at least 0; NaN is left out
-DigitCounts = list[list[int]]  # [digits, how many figures have each]: small enough for JSON
+from nextword.jit import allocating_kernel
 
-_DIGIT_BITS = 16
+Figures = NDArray[np.float32]  # at least 0; NaN is left out
+DigitCounts = str  # each digit that occurs, packed with its count; base64 keeps JSON quick
+
+_DIGIT_BITS, _LOWER = 16, 0xFFFF
+_INFINITY = 0x7F800000
 
 
 def count_digits(figures: Figures, upper: int | None = None) -> DigitCounts:
     """Count the figures' upper digits, or the lower digits of those that have this `upper` one."""
-    return count_key_digits(figures[~np.isnan(figures)].view(np.uint32), upper)
+    return _encoded(_count_figures(figures.view(np.uint32), -1 if upper is None else upper))
 
 
 def count_key_digits(
@@ -27,17 +31,35 @@ def count_key_digits(
     """As `count_digits`, for integers that may each count several times."""
     rows = slice(None) if upper is None else keys >> _DIGIT_BITS == upper
     found = keys >> _DIGIT_BITS if upper is None else keys[rows].astype(np.uint16)
-    counts = np.bincount(found, None if weights is None else weights[rows]).astype(np.int64)
-    digits = np.flatnonzero(counts)
-    return [digits.tolist(), counts[digits].tolist()]
+    return _encoded(np.bincount(found, None if weights is None else weights[rows]).astype(np.int64))
+
+
+def _encoded(counts: NDArray[np.int64]) -> DigitCounts:
+    digits = np.flatnonzero(counts > 0)
+    return b64encode(counts[digits] << _DIGIT_BITS | digits).decode()
+
+
+def decode_digits(found: DigitCounts) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the digits and their counts."""
+    packed = np.frombuffer(b64decode(found), np.int64)
+    return packed & _LOWER, packed >> _DIGIT_BITS
 
 
 def running_counts(shards: Iterable[DigitCounts]) -> NDArray[np.int64]:
     """Return, by digit, how many figures of all the shards have that digit or a lower one."""
     counts = np.zeros(1 << _DIGIT_BITS, np.int64)
-    for digits, found in shards:
-        counts[digits] += np.array(found, np.int64)
+    for digits, found in map(decode_digits, shards):
+        counts[digits] += found
     return np.cumsum(counts)
+
+
+@allocating_kernel
+def _count_figures(figures: NDArray[np.uint32], upper: int) -> NDArray[np.int64]:
+    counts = np.zeros(1 << _DIGIT_BITS, np.int64)
+    for bits in figures:
+        if bits <= _INFINITY and (upper < 0 or bits >> _DIGIT_BITS == upper):
+            counts[(bits >> _DIGIT_BITS if upper < 0 else bits) & _LOWER] += 1
+    return counts
 
 
 def locate(running: NDArray[np.int64], rank: int) -> tuple[int, int]:

@@ -22,6 +22,7 @@ from nextword.settings import PathLike as PathLike
 from nextword.storage import object_stores
 from nextword.storage.staging import UNFINISHED, begin_flush, staged
 
+_DISK = fs.LocalFileSystem(use_mmap=True)
 _PARALLEL_REQUESTS = 16
 _UNREADABLE = (pa.ArrowException, OSError, LookupError, ValueError, TypeError, AttributeError)
 
@@ -71,7 +72,7 @@ class Folder:
     @property
     def filesystem(self) -> fs.FileSystem:
         if self.is_local:
-            return fs.LocalFileSystem(use_mmap=True)
+            return _DISK
         scheme, _, bucket = self.uri.split("/")[:3]
         return object_stores.connect(scheme.rstrip(":"), bucket)
 

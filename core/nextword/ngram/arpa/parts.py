@@ -12,7 +12,7 @@ from nextword.ngram.slabs import Slabs, links
 from nextword.ngram.slabs.packets import Column
 from nextword.ngram.tokenizer_file import create_model_file, write_side_file
 from nextword.ngram.tree.layout import Values
-from nextword.ngram.tree.levels import ngram_records
+from nextword.ngram.tree.levels import ngram_records, owners_of
 from nextword.ngram.tree.sharding import Records
 from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.storage.compression import compressor
@@ -131,7 +131,7 @@ class _Parts:
             if depth < self.top - 1:
                 width, first = 2 * (slabs.order - 2), 2 * (depth - 1)
                 wanted, weights = slabs.receive(slab, "back-offs", width, first, "u8", "f4")
-                owners = links.owners(level.first_successor)
+                owners = owners_of(level.first_successor)
                 rows = links.matching_rows(slabs, level.successors, owners, hashes, wanted.values)
                 backoffs[rows] = weights.values
             number, start = (depth - 1) * len(slabs) + slab + 1, b"" if slab else heading(depth + 1)

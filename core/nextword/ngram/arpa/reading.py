@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from typing import Any
+from contextlib import closing
 
 import numpy as np
 
@@ -20,8 +20,8 @@ from nextword.ngram.tree.model import NgramModel
 from nextword.ngram.tree.sharding import Records
 from nextword.progress import Progress, note
 from nextword.safety.side_file import import_support, support_inputs
-from nextword.storage.folder import Folder, PathLike
-from nextword.storage.lineage import Origins, whole_file
+from nextword.storage.folder import Folder, PathLike, entry_of
+from nextword.storage.lineage import BLOCK_BYTES, Origins, file_checksum, whole_file
 from nextword.storage.manifest import Stored
 from nextword.storage.output import Output
 from nextword.storage.temporary import temporary
@@ -50,27 +50,35 @@ def read_arpa(
     if not file.info().is_file:
         cause = "is a folder, not an ARPA file" if file.exists() else "does not exist"
         raise UserError(f"{name} {cause}; check the path.")
-    sides = read_sides(file, tokenizer)
-    with open_decompressed(file.uri) as stream:
-        sections = Sections(stream, name)
-        counts = sections.counts()
-        inputs = {"arpa": _identity(file)} | support_inputs(file)
+    sides, executor = read_sides(file, tokenizer), executor or ThreadExecutor()
+    with (
+        open_decompressed(file.uri) as stream,
+        closing(Sections(stream, name, executor.workers)) as sections,
+    ):
+        counts, source = sections.counts(), whole_file(file, None, "arpa")
+        if file.is_local:
+            source["checksum"] = _checksum(file, executor.workers)
+        # For an object, its upload time spares a second download.
+        identity = source["checksum"] or [file.uri, source["size"], file.info().mtime_ns]
+        inputs: dict[str, object] = {"arpa": identity, **support_inputs(file)}
         settings = {"tokenizer": sides[0].tokenizer and sides[0].tokenizer.fingerprint}
-        entry = inputs["arpa"] if file.is_local else None
-        origins = Origins(files=[whole_file(file, entry, "arpa")])
+        origins = Origins(files=[source])
         with Output(out, layout.KIND, settings, inputs, origins=origins) as output:
             if output.finished:
                 return output.finished
             ngrams = min(sum(counts[1:]), file.info().size)  # the header may be wrong
             output.require_space(ngrams * (4 * len(counts) + 12))  # each is shuffled, then stored
-            reader = _Reader(sections, counts, output, executor or ThreadExecutor())
+            reader = _Reader(sections, counts, output, executor)
             chosen = choose_tokenizer(sides, reader.vocabulary.fingerprint, name)
             return reader.build(name, chosen or Tokenizer("whitespace"), is_stated=bool(chosen))
 
 
-def _identity(file: Folder) -> Any:
-    """Return a local file's checksum. For an object, its upload time spares a second download."""
-    return file.entry("") if file.is_local else [file.uri, file.info().size, file.info().mtime_ns]
+def _checksum(file: Folder, workers: int) -> str:
+    def digest(start: int) -> str:
+        return entry_of(file.read_buffer("")[start : start + BLOCK_BYTES])["xxh3"]
+
+    starts = range(0, file.info().size, BLOCK_BYTES)
+    return file_checksum(list(map_in_order(digest, starts, workers)))
 
 
 class _Reader:

@@ -1,12 +1,15 @@
 """Splits an ARPA stream into headings and blocks of lines, and tracks the line number."""
 
 import io
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from itertools import repeat, takewhile
 
 import numpy as np
 
 from nextword.errors import UserError
+from nextword.executor import map_in_order
 from nextword.jit.byte_ops import NEWLINE, Bytes, view
 from nextword.ngram.arpa.parsing import find_heading
 from nextword.ngram.settings import MAX_ORDER
@@ -14,6 +17,7 @@ from nextword.ngram.settings import MAX_ORDER
 BLOCK_BYTES = 8 << 20
 MAX_LINE_BYTES = 8 << 20
 _MAX_HEADER_BYTES = 1 << 20
+_ROOM = 4096  # before each block, for the start of a line that the last block left unfinished
 _DATA = re.compile(rb"(\xef\xbb\xbf)?\s*\\data\\\s*", re.IGNORECASE)
 _LOOKALIKE = re.compile(rb"(?:\xef\xbb\xbf)?\s*(iARPA|qARPA|Q?blmtI?)(?:\s+\d+)*\s*")
 _COUNT = re.compile(rb"ngram\s*(\d{1,9})\s*=\s*(\d{1,18})")
@@ -22,12 +26,17 @@ _COUNT = re.compile(rb"ngram\s*(\d{1,9})\s*=\s*(\d{1,18})")
 class Sections:
     """`line` is the number of the next line. A caller of `blocks` must add their lines to it."""
 
-    def __init__(self, stream: io.BufferedReader, name: str) -> None:
+    def __init__(self, stream: io.BufferedReader, name: str, workers: int) -> None:
         self._stream, self._name = stream, name
+        self._reads = _reads(stream, workers)
+        self._may_have_heading = True  # among `_lines`
         self._lines: Bytes = view(b"")  # whole lines that are read but not yet taken
         self._unfinished = b""
         self.line = 1
         self._is_overlong = False
+
+    def close(self) -> None:
+        self._reads.close()
 
     def fault(self, cause: str, remedy: str = "mend it, or fetch the file again") -> UserError:
         return UserError(f"{self._name}, line {self.line}: {cause}; {remedy}.")
@@ -65,7 +74,7 @@ class Sections:
     def blocks(self) -> Iterator[Bytes]:
         """Yield blocks of whole lines, up to the next heading."""
         while self._fill():
-            end = find_heading(self._lines)
+            end = find_heading(self._lines) if self._may_have_heading else len(self._lines)
             if not end:
                 return
             block, self._lines = self._lines[:end], self._lines[end:]
@@ -113,18 +122,39 @@ class Sections:
     def _fill(self) -> bool:
         """Read more if no whole line is buffered, and return whether one is now."""
         while not len(self._lines) and not self._is_overlong:
-            kept = len(self._unfinished)
-            buffer = np.empty(kept + BLOCK_BYTES, np.uint8)
-            buffer[:kept] = view(self._unfinished)
-            size = kept + self._stream.readinto(buffer[kept:].data)
-            if not size:
+            read, kept = next(self._reads, None), view(self._unfinished)
+            if not (read or len(kept)):
                 break
-            if size == kept:  # the last line has no newline
-                buffer[size], size = NEWLINE, size + 1
-            end = _last_line_start(buffer[:size])
-            self._lines, self._unfinished = view(buffer[:end]), buffer[end:size].tobytes()
+            buffer, has_heading = read or (view(bytes(_ROOM) + b"\n"), False)  # ends the last line
+            if read and len(kept) <= _ROOM:
+                text = buffer[_ROOM - len(kept) :]
+                text[: len(kept)] = kept
+            else:
+                text = np.concatenate([kept, buffer[_ROOM:]])
+            end = _last_line_start(text)
+            self._lines, self._unfinished = view(text[:end]), text[end:].tobytes()
+            self._may_have_heading = has_heading or b"\\" in kept.tobytes()
             self._is_overlong = len(self._unfinished) > MAX_LINE_BYTES
         return len(self._lines) > 0
+
+
+def _reads(stream: io.BufferedReader, workers: int) -> Generator[tuple[Bytes, bool], None, None]:
+    """Yield the rest of a stream in blocks, each after `_ROOM` spare bytes.
+
+    With each comes whether it may have a heading. Several threads read a plain file on a disk.
+    """
+
+    def read(start: int | None) -> tuple[Bytes, bool]:
+        buffer = np.empty(_ROOM + BLOCK_BYTES, np.uint8)
+        free = buffer[_ROOM:].data
+        size = stream.readinto(free) if start is None else os.preadv(stream.fileno(), [free], start)
+        return buffer[: _ROOM + size], find_heading(view(buffer[_ROOM : _ROOM + size])) < size
+
+    if isinstance(stream.raw, io.FileIO) and stream.seekable() and hasattr(os, "preadv"):
+        starts = range(stream.tell(), os.fstat(stream.fileno()).st_size, BLOCK_BYTES)
+        yield from map_in_order(read, starts, workers)
+    else:
+        yield from takewhile(lambda block: len(block[0]) > _ROOM, map(read, repeat(None)))
 
 
 def _last_line_start(text: Bytes) -> int:

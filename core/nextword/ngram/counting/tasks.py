@@ -17,7 +17,7 @@ from nextword.ngram.counting.count_tables import SMALL_COUNTS, Context, CountLev
 from nextword.ngram.counting.repeats import fold_repeats
 from nextword.ngram.counting.routes import SCATTERED, Route
 from nextword.ngram.tree.layout import Bounds, Index, bound
-from nextword.ngram.tree.sharding import Packets, Records, read_packets, write_scattered
+from nextword.ngram.tree.sharding import Packets, Records, write_scattered
 from nextword.storage.folder import FileEntry, Folder
 
 Weighted = tuple[Records, Counts | None]  # records and their weights; None if all are 1
@@ -74,13 +74,11 @@ class CountJob:
 
     def _received(self, route: Route) -> Iterator[Iterable[Weighted]]:
         """Yield each shard's records in batches. A shard that is alone may not fit in memory."""
-        read = partial(read_packets, self.scratch, shards=len(self.bounds), wanted=route.shards)
+        read = partial(Packets.read, self.scratch, shards=len(self.bounds), wanted=route.shards)
         names = [f"{route.folder}/{file}" for file in route.files]
         step = _FILES_AT_A_TIME if len(route.shards) == 1 else len(names)
         groups = (names[start : start + step] for start in range(0, len(names), step))
-        packets: Iterable[Packets] = (
-            Packets.joined(self.scratch.for_each(read, g)) for g in groups
-        )
+        packets: Iterable[Packets] = map(read, groups)
         packets = list(packets) if len(route.shards) > 1 else packets
         for index in range(len(route.shards)):
             yield map(methodcaller("unpack", index, self.order, np.int64), packets)

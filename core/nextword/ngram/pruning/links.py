@@ -13,6 +13,7 @@ from nextword.jit import allocating_kernel, kernel
 from nextword.ngram.slabs import Slabs, links, packets
 from nextword.ngram.slabs.packets import Column, Counts
 from nextword.ngram.tree.layout import ROOT_FILE, Index, Values
+from nextword.ngram.tree.levels import owners_of
 
 
 class Links(NamedTuple):
@@ -30,7 +31,7 @@ class Links(NamedTuple):
     weights: Values  # (nodes,) the back-off, not as a log
 
 
-_KINDS = ("f4", "u4", "u4", "u4", "i8", "u4", "i8", "i8", "u4", "f4")
+_KINDS = tuple(map(np.dtype, ["f4", "u4", "u4", "u4", "i8", "u4", "i8", "i8", "u4", "f4"]))
 _NOTHING = Links(*(np.empty(0, kind) for kind in _KINDS))  # type: ignore[arg-type]
 
 
@@ -55,7 +56,7 @@ def write_links(slabs: Slabs, slab: int) -> list[Links]:
     found = [_NOTHING._replace(chances=np.exp(unigrams))]
     for depth, (parents, hashes) in enumerate(links.node_hashes(part.levels), 1):
         level, asked = part.levels[depth - 1], (_NOTHING.asked, _NOTHING.asked_counts)
-        owners = links.owners(level.first_successor)
+        owners = owners_of(level.first_successor)
         if depth <= linked:
             keys, counts = wanted[depth - 1]
             asked = links.matching_rows(slabs, level.successors, owners, hashes, keys), counts
@@ -71,9 +72,8 @@ def write_links(slabs: Slabs, slab: int) -> list[Links]:
 
 def read_links(slabs: Slabs, slab: int, first: int, last: int) -> list[Links]:
     """Return the links of the depths from `first` to `last`."""
-    width, kinds = len(_KINDS), _KINDS * (last + 1 - first)
-    arrays = packets.read_arrays(slabs.own(slab), "links", width * first, *kinds)
-    return [Links(*arrays[at : at + width]) for at in range(0, len(arrays), width)]
+    columns = range(len(_KINDS) * first, len(_KINDS) * last + 1, len(_KINDS))
+    return [Links(*packets.read_arrays(slabs.own(slab), "links", at, *_KINDS)) for at in columns]
 
 
 def read_chances(slabs: Slabs, slab: int, depth: int) -> Values:

@@ -11,6 +11,7 @@ from nextword.ngram.pruning.links import spare_masses
 from nextword.ngram.pruning.selection import Choice, Mask
 from nextword.ngram.slabs import Slab, Slabs, links
 from nextword.ngram.tree.layout import NO_WORD, ROOT_FILE, Bounds, Index, Level, Values
+from nextword.ngram.tree.levels import owners_of
 from nextword.ngram.tree.renormalising import LEAST_MASS
 from nextword.storage.folder import Folder
 
@@ -29,7 +30,7 @@ def chosen_levels(slabs: Slabs, choice: Choice, slab: int) -> list[Level]:
     part = _filtered(part, choice.masks(slabs, slab, part))
     shorter, levels = np.exp(slabs.stored.data.read_arrays(ROOT_FILE)["logprobs"]), []
     for depth, level in _numbered(part):
-        chances, owners = np.exp(level.logprobs), links.owners(level.first_successor)
+        chances, owners = np.exp(level.logprobs), owners_of(level.first_successor)
         suffixes = links.suffix_rows(part.levels, depth, slabs.words)
         spare = spare_masses(chances, owners, suffixes, shorter, len(level.words))
         spare = np.maximum(spare, LEAST_MASS)
@@ -73,12 +74,12 @@ def restricted_levels(slabs: Slabs, slab: int) -> list[Level]:
     masks, is_known = [], np.ones(1, bool)
     for depth, level in _numbered(part):
         is_known = is_known[_parents(part, depth)] & kept.is_kept[level.words]
-        masks.append(is_known[links.owners(level.first_successor)] & kept.is_kept[level.successors])
+        masks.append(is_known[owners_of(level.first_successor)] & kept.is_kept[level.successors])
     part, levels, ids = _filtered(part, masks), [], kept.new_ids
     shorter = np.exp(slabs.stored.data.read_arrays(ROOT_FILE)["logprobs"], dtype=np.float64)
     masses = shorter[kept.is_kept].sum(keepdims=True)  # by node, of the kept words
     for depth, level in _numbered(part):
-        chances, owners = np.exp(level.logprobs, dtype=float), links.owners(level.first_successor)
+        chances, owners = np.exp(level.logprobs, dtype=float), owners_of(level.first_successor)
         below = shorter[links.suffix_rows(part.levels, depth, slabs.words)]
         above, nodes = masses[_parents(part, depth)], len(level.words)
         unlisted = np.maximum(above - np.bincount(owners, below, nodes), 0)
@@ -105,7 +106,7 @@ def _numbered(part: Slab) -> "enumerate[Level]":
 def _parents(part: Slab, depth: int) -> Index:
     if depth == 1:
         return np.zeros(len(part.levels[0].words), np.uint32)
-    return links.owners(part.levels[depth - 2].first_child)
+    return owners_of(part.levels[depth - 2].first_child)
 
 
 def _filtered(part: Slab, masks: list[Mask]) -> Slab:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from nextword.arrays.percentiles import (
     DigitCounts,
     count_digits,
+    decode_digits,
     figure_of,
     locate,
     running_counts,
@@ -82,7 +83,7 @@ class Ranked:
         above, tied = np.zeros((2, *self._sizes.shape), np.int64)
         for slab, depths in enumerate(found):
             for depth, (higher, within) in enumerate(depths):
-                digits, counts = np.array(within, np.int64)
+                digits, counts = decode_digits(within)
                 above[depth, slab] = higher + counts[digits > lower].sum()
                 tied[depth, slab] = counts[digits == lower].sum()
         before = np.cumsum(tied).reshape(tied.shape) - tied

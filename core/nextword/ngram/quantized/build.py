@@ -23,6 +23,7 @@ from nextword.ngram.slabs.links import Hashes
 from nextword.ngram.slabs.packets import Column, Counts
 from nextword.ngram.tree import flat_ngrams
 from nextword.ngram.tree.layout import ROOT_FILE, Index, Values
+from nextword.ngram.tree.levels import owners_of
 from nextword.ngram.tree.sharding import MAX_SHARDS
 from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.safety.support import copied
@@ -137,7 +138,7 @@ class _Job:
             arrays[f"backoffs{depth}"] = np.append(encode(backoffs, books[depth - 1, 1]), padding)
             arrays[f"keys{depth + 1}"] = pack(keys.take(rows))
             arrays[f"logprobs{depth + 1}"] = np.append(codes, padding)
-            words, owners, contexts = longer, links.owners(starts), hashes
+            words, owners, contexts = longer, owners_of(starts), hashes
         return self.data.write_arrays(trie_shard_name(piece), arrays)
 
 

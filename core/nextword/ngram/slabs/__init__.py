@@ -7,7 +7,7 @@ other slabs, which `links` finds and `packets` reaches.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -26,6 +26,7 @@ from nextword.storage.manifest import Stored
 SLAB_BYTES = 32 << 20  # of the model's files
 # Each slab reads from every other, so past this many they grow instead, up to eight times the size.
 _MANY_SLABS = 256
+_FEW_SLABS = 8  # a smaller model has smaller slabs, so that it still spreads over workers
 
 
 class Slab(NamedTuple):
@@ -55,7 +56,8 @@ class Slabs:
         ends = np.cumsum([0, *(files[shard_name(at)]["size"] for at in range(model.shards))])
         count = int(ends[-1]) // SLAB_BYTES + 1
         count = min(count, max(count // 8, _MANY_SLABS))
-        count += count % 2 * (ends[-1] > SLAB_BYTES // 8)  # so that two workers finish together
+        count = max(count, min(int(ends[-1]) * 4 // SLAB_BYTES + 1, _FEW_SLABS))
+        count += count % 2 * (count > 1)  # so that two workers finish together
         even = np.arange(count + 1) * ends[-1] / count
         cuts = np.unique(np.searchsorted((ends[1:] + ends[:-1]) / 2, even))
         sizes, words = np.diff(ends[cuts]).tolist(), len(model.unigrams)
@@ -64,7 +66,7 @@ class Slabs:
     def __len__(self) -> int:
         return len(self.sizes)
 
-    @property
+    @cached_property
     def bounds(self) -> Bounds:
         return self.shard_bounds[self.cuts[:-1] or [0]]
 

@@ -19,6 +19,7 @@ from nextword.jit.intrinsics import choose
 from nextword.ngram.slabs import Slab, Slabs
 from nextword.ngram.slabs.packets import Counts
 from nextword.ngram.tree.layout import NO_WORD, Index, Level
+from nextword.ngram.tree.levels import owners_of
 from nextword.storage.folder import damaged
 
 Hashes = NDArray[np.uint64]
@@ -34,17 +35,6 @@ class Requests(NamedTuple):
     counts: Counts  # for each slab
 
 
-@allocating_kernel
-def owners(firsts: Index) -> Index:
-    """Return the run of each row, where run i has the rows from firsts[i] to firsts[i + 1]."""
-    runs, run = np.zeros(firsts[-1] + 1, np.uint32), np.uint32(0)
-    for at in range(1, len(firsts)):
-        runs[firsts[at]] = at
-    for row in range(len(runs)):
-        runs[row] = run = max(run, runs[row])
-    return runs[:-1]
-
-
 def suffix_rows(levels: list[Level], depth: int, vocabulary: int) -> Index:
     """Return each n-gram's suffix as a row of the level above, or at depth 1 as a word."""
     if depth == 1:
@@ -58,7 +48,7 @@ def node_hashes(levels: list[Level]) -> Iterator[tuple[Index, Hashes]]:
     """Yield each depth's parents and the hashes of its contexts."""
     parents, hashes = np.zeros(len(levels[0].words), np.uint32), np.zeros(1, np.uint64)
     for depth, level in enumerate(levels):
-        parents = owners(levels[depth - 1].first_child) if depth else parents
+        parents = owners_of(levels[depth - 1].first_child) if depth else parents
         hashes = _with_older(hashes, parents, level.words, np.uint64(pow(_BASE, depth, 1 << 64)))
         yield parents, hashes
 

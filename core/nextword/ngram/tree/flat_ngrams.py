@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nextword.executor import Executor
+from nextword.jit import allocating_kernel
 from nextword.ngram.model import HistoryModel
 from nextword.ngram.tree import layout, sharding
 from nextword.ngram.tree.layout import NO_WORD, Bounds, Level, Values, WrittenShard, write_shard
 from nextword.ngram.tree.levels import levels_from_records, ngram_records
 from nextword.ngram.tree.model import NgramModel
-from nextword.ngram.tree.sharding import Records, plan_bounds, read_scattered, write_scattered
+from nextword.ngram.tree.sharding import Packets, Records, plan_bounds, write_scattered
 from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.storage.folder import Folder, damaged
 from nextword.storage.output import Output
@@ -92,25 +93,30 @@ def stacked(parts: Iterable[Valued], order: int) -> Valued:
     return records, np.concatenate([np.empty(0, np.float32), *(values for _, values in parts)])
 
 
+@allocating_kernel
 def backoff_records(contexts: Records, backoffs: Values) -> Valued:
     """Return a record that predicts NO_WORD for each context whose back-off is not 0."""
     kept = np.flatnonzero(backoffs)
-    records = np.empty((len(contexts) + 1, len(kept)), np.int32)
-    records[0] = NO_WORD
-    contexts.take(kept, axis=1, out=records[1:], mode="clip")
+    records = np.full((len(contexts) + 1, len(kept)), NO_WORD, np.int32)
+    for place in range(len(contexts)):
+        for at in range(len(kept)):
+            records[place + 1, at] = contexts[place, kept[at]]
     return records, backoffs[kept]
 
 
 def gather(folder: Folder, names: Sequence[str], shards: int, shard: int, order: int) -> Valued:
     """Read all the records and values that `write_scattered` sent to one shard."""
-    parts = read_scattered(folder, names, shards, shard, order, np.float32)
-    return stacked(((records, np.asarray(values)) for records, values in parts), order)
+    packets = Packets.read(folder, names, shards, range(shard, shard + 1))
+    records, values = packets.unpack(0, order, np.float32)
+    return records, np.empty(0, np.float32) if values is None else values
 
 
 def sample_contexts(records: Records, order: int) -> Records:
     """Return a sample of the records' contexts for `plan`, padded for a model of `order`."""
     contexts = records[1:, :: max(SHARD_RECORDS // sharding.SAMPLES_PER_SHARD, 1)]
-    return np.pad(contexts, [(0, order - len(records)), (0, 0)], constant_values=NO_WORD)
+    padded = np.full((order - 1, contexts.shape[1]), NO_WORD, np.int32)
+    padded[: len(contexts)] = contexts
+    return padded
 
 
 def plan(samples: Sequence[Records], records: int) -> Bounds:

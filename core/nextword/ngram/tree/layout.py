@@ -24,7 +24,7 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from nextword.jit import allocating_kernel
+from nextword.jit import allocating_kernel, kernel
 from nextword.storage.folder import FileEntry, Folder, damaged
 from nextword.storage.manifest import Stored
 from nextword.storage.output import Output
@@ -155,9 +155,13 @@ def verify_files(stored: Stored, names: Iterable[str]) -> None:
     Stored(stored.root, replace(stored.manifest, files=files)).check(checksums=True)
 
 
+@kernel
 def spans(firsts: Index, total: int) -> bool:
     """Return whether `firsts` cuts exactly `total` rows into consecutive runs."""
-    return bool(firsts[0] == 0 and firsts[-1] == total and (firsts[:-1] <= firsts[1:]).all())
+    is_sound = len(firsts) > 0 and firsts[0] == 0 and firsts[-1] == total
+    for at in range(len(firsts) - 1):
+        is_sound &= firsts[at] <= firsts[at + 1]
+    return is_sound
 
 
 def _with_edges(

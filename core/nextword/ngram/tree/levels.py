@@ -100,26 +100,46 @@ def levels_from_records(records: Records, values: Values) -> list[Level]:
     return [Level(growth.words, first_child, *own) for growth, first_child, own in levels][1:]
 
 
-def owners_of(firsts: Index) -> NDArray[np.int64]:
+@allocating_kernel
+def owners_of(firsts: Index) -> Index:
     """Return the run of each row, where run i has the rows from firsts[i] to firsts[i + 1]."""
-    return np.cumsum(np.bincount(firsts[1:], minlength=1)[: firsts[-1]])
+    runs, run = np.zeros(firsts[-1] + 1, np.uint32), np.uint32(0)
+    for at in range(1, len(firsts)):
+        runs[firsts[at]] = at
+    for row in range(len(runs)):
+        runs[row] = run = max(run, runs[row])
+    return runs[:-1]
 
 
 def context_records(levels: Sequence[Branches], depth: int, nodes: Any = slice(None)) -> Records:
     """Return the (depth, nodes) contexts, newest word first. `levels` starts at depth 1."""
-    contexts = np.empty((depth, len(levels[depth - 1].words[nodes])), np.int32)
-    for place in reversed(range(depth)):
-        contexts[place] = levels[place].words[nodes]
-        if place:
-            nodes = owners_of(levels[place - 1].first_child)[nodes]
-    return contexts
+    nodes = np.arange(len(levels[depth - 1].words), dtype=np.uint32)[nodes]
+    return _traced(levels, nodes, np.empty((depth, len(nodes)), np.int32))
 
 
 def ngram_records(levels: Sequence[Branches], depth: int, rows: Any = slice(None)) -> Records:
     """Return one depth's n-grams as (depth + 1, rows) records. `levels` starts at depth 1."""
-    level = levels[depth - 1]
-    contexts = context_records(levels, depth, owners_of(level.first_successor)[rows])
-    return np.concatenate([level.successors[None, rows].view(np.int32), contexts])
+    nodes = owners_of(levels[depth - 1].first_successor)[rows]
+    records = np.empty((depth + 1, len(nodes)), np.int32)
+    records[0] = levels[depth - 1].successors[rows]
+    _traced(levels, nodes, records[1:])
+    return records
+
+
+def _traced(levels: Sequence[Branches], nodes: Index, contexts: Records) -> Records:
+    """Fill in the nodes' contexts. `nodes` is overwritten."""
+    for place in reversed(range(len(contexts))):
+        parents = owners_of(levels[place - 1].first_child) if place else nodes[:0]
+        _step_up(levels[place].words, parents, nodes, contexts[place])
+    return contexts
+
+
+@kernel
+def _step_up(words: Index, parents: Index, nodes: Index, found: Records) -> None:
+    for at in range(len(nodes)):
+        found[at] = words[nodes[at]]
+        if len(parents):
+            nodes[at] = parents[nodes[at]]
 
 
 @kernel

@@ -4,17 +4,17 @@ N-grams travel as records: an int32 array (order, n-grams) whose row 0 is the pr
 whose row d is the word d places before it, or NO_WORD past the n-gram's start.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import int64, uint64
 from numpy.typing import DTypeLike, NDArray
-from pyarrow import fs
 
 from nextword.arrays.escapes import narrow, widen
 from nextword.jit import kernel
 from nextword.ngram.tree.layout import NO_WORD, Bounds, Index
+from nextword.ngram.tree.scratch_files import ScratchFiles
 from nextword.storage.folder import Folder, damaged
 
 Records = NDArray[np.int32]
@@ -81,36 +81,6 @@ def write_scattered(
     return np.diff(starts).tolist()
 
 
-def read_scattered(
-    folder: Folder,
-    names: Sequence[str],
-    shards: int,
-    shard: int,
-    order: int,
-    dtype: DTypeLike,
-) -> Iterator[tuple[Records, NDArray[Any] | None]]:
-    """Yield one shard's records from each file that has any, with their values or None."""
-    for name in names:
-        packets = Packets.joined([read_packets(folder, name, shards, range(shard, shard + 1))])
-        records, values = packets.unpack(0, order, dtype)
-        if records.size:
-            yield records, values
-
-
-def read_packets(folder: Folder, name: str, shards: int, wanted: range) -> tuple[Rows, bytes]:
-    """Read consecutive shards' packets from one file, and their rows of its header."""
-    filesystem = fs.LocalFileSystem() if folder.is_local else folder.filesystem  # not mapped
-    with filesystem.open_input_file(folder.path(name)) as source:
-        header = source.read_at(size := 24 * (len(wanted) + 1), 24 * wanted.start)
-        if len(header) == size:
-            rows = np.frombuffer(header, np.int64).reshape(-1, 3)
-            start, size = int(rows[0, 1]), int(rows[-1, 1] - rows[0, 1])
-            content = source.read_at(size, 24 * (shards + 1) + start) if size > 0 else b""
-            if len(content) == size:
-                return rows, content
-    raise damaged(folder / name)
-
-
 class Packets(NamedTuple):
     """What some files hold for some consecutive shards."""
 
@@ -118,11 +88,13 @@ class Packets(NamedTuple):
     content: Halves
 
     @classmethod
-    def joined(cls, read: Sequence[tuple[Rows, bytes]]) -> "Packets":
-        headers = np.array([rows for rows, _ in read])
-        ends = np.cumsum([len(content) for _, content in read])
-        headers[:, :, 1] += (ends - headers[:, -1, 1])[:, None]
-        return cls(headers, np.frombuffer(b"".join([content for _, content in read]), np.uint16))
+    def read(cls, folder: Folder, names: Sequence[str], shards: int, wanted: range) -> "Packets":
+        """Read the `wanted` shards' packets from files that `write_scattered` wrote."""
+        files = ScratchFiles(folder, names)
+        headers = files.integers(3 * wanted.start, 3 * len(wanted) + 3).reshape(len(names), -1, 3)
+        edges = headers[:, :: len(wanted), 1] + 24 * (shards + 1)
+        headers[:, :, 1] += ((edges[:, 1] - edges[:, 0]).cumsum() - headers[:, -1, 1])[:, None]
+        return cls(headers, files.read(edges)[0].view(np.uint16))
 
     def unpack(
         self, index: int, order: int, dtype: DTypeLike

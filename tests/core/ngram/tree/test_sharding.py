@@ -3,7 +3,7 @@ from bisect import bisect_right
 import numpy as np
 import pytest
 
-from nextword.ngram.tree.sharding import partition, plan_bounds, read_scattered, write_scattered
+from nextword.ngram.tree.sharding import Packets, partition, plan_bounds, write_scattered
 from nextword.storage.folder import Folder
 
 
@@ -38,6 +38,7 @@ def test_each_shard_reads_back_just_its_own_records(shards, tmp_path):
 
     assert sizes == np.bincount(owners).tolist()
     for shard in range(len(bounds)):
-        [(found, columns)] = read_scattered(folder, ["a"], len(bounds), shard, 4, np.int64)
+        packets = Packets.read(folder, ["a"], len(bounds), range(shard, shard + 1))
+        found, columns = packets.unpack(0, 4, np.int64)
         assert columns.tolist() == np.flatnonzero(owners == shard).tolist()
         assert (found == records[:, columns]).all()
