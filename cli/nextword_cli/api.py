@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from nextword.errors import UserError
-from nextword.executor import Executor, ThreadExecutor
+from nextword.executor import Executor
 from nextword.keywords import accepts, types
 from nextword.loading import load
 from nextword.model import LanguageModel
@@ -39,7 +39,6 @@ from nextword.text.settings import ReadSettings
 from nextword.text.vocabulary.spellings import to_utf8
 from nextword_cli import conversion, mixing, stages, tracked
 from nextword_cli.comparison import Result
-from nextword_cli.executors import threads_or_cluster
 from nextword_cli.flags import read_settings
 from nextword_cli.job_file import with_job_file
 from nextword_cli.named_ngram import built_ngram
@@ -49,7 +48,7 @@ from nextword_pipelines import filter as filtering
 from nextword_pipelines import prepare as preparing
 from nextword_pipelines.filter import FilterSettings, SelectSettings
 from nextword_pipelines.prepare import PrepareSettings
-from nextword_pipelines.runner import BeamExecutor, BeamSettings
+from nextword_pipelines.runner import BeamExecutor, BeamSettings, LightExecutor
 from nextword_serving.settings import OnnxSettings, ServeSettings
 from nextword_training.recipes.named import with_recipe_keywords
 from nextword_training.recipes.settings import Recipe
@@ -187,7 +186,7 @@ def mix(
     N-gram models become one back-off model, unless `exact`. `context` is how `tune` is read.
     """
     how: dict[str, Any] = {"weights": weights, "tune": tune, "context": context, "exact": exact}
-    executor = ThreadExecutor(workers)
+    executor = LightExecutor(workers)
     return _made(out, lambda to: mixing.mix(models, to, **how, executor=executor), executor)
 
 
@@ -299,7 +298,7 @@ def _training(settings: Mapping[str, Any]) -> TrainSettings:
 
 def _finishing(settings: Mapping[str, Any]) -> Executor:
     beam = read_settings(Namespace(**settings), BeamSettings)
-    return threads_or_cluster(beam.workers, beam.beam_options)
+    return LightExecutor(beam.workers, beam.beam_options)
 
 
 def _written(model: PathLike, is_quantized: bool = False) -> LanguageModel:

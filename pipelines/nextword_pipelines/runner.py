@@ -20,6 +20,8 @@ from nextword_pipelines.runners.importing import import_beam
 class BeamExecutor(Executor):
     """`beam_options` are pipeline options, such as `--runner=DaskRunner`."""
 
+    _uses_beam = True
+
     def __init__(self, workers: int | None = None, beam_options: Sequence[str] = ()) -> None:
         super().__init__(workers)
         self.beam_options = list(beam_options)
@@ -45,7 +47,7 @@ class BeamExecutor(Executor):
             return job(self)
         if self.is_embedded:
             own = copy.copy(self)  # other threads may be running other jobs on this executor
-            with closing(EmbeddedPipeline(self.workers)) as own._pipeline:
+            with closing(EmbeddedPipeline(self.workers, self._uses_beam)) as own._pipeline:
                 return job(own)
         import_beam()
         from nextword_pipelines.runners import cluster, rounds
@@ -60,7 +62,8 @@ class BeamExecutor(Executor):
             yield from self._pipeline.run(call, tasks)
             return
         if self.is_embedded:
-            with closing(EmbeddedPipeline(min(self.workers, len(tasks)))) as pipeline:
+            workers = min(self.workers, len(tasks))
+            with closing(EmbeddedPipeline(workers, self._uses_beam)) as pipeline:
                 yield from pipeline.run(call, tasks)
             return
         import_beam()
@@ -73,6 +76,12 @@ class BeamExecutor(Executor):
             cluster.submit(job, 1, self.beam_options, call.results)
         if call.unfinished(tasks):
             raise cluster.not_shared(call.results)
+
+
+class LightExecutor(BeamExecutor):
+    """On this machine it has the same threads and child processes, but does not import Beam."""
+
+    _uses_beam = False
 
 
 def _finish_phase(

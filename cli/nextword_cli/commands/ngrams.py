@@ -75,9 +75,9 @@ def ngram_command(args: Namespace) -> None:
 )
 def prune_command(args: Namespace) -> None:
     from nextword.ngram.toolkit import prune
-    from nextword_cli.executors import threads_or_cluster
+    from nextword_pipelines.runner import LightExecutor
 
     settings = read_settings(args, PruneSettings)
-    executor = threads_or_cluster(args.workers, args.beam_options)
+    executor = LightExecutor(args.workers, args.beam_options)
     written = prune(args.model, args.out, settings, tokenizer=args.tokenizer, executor=executor)
     print_written(args.out, written, args.json)

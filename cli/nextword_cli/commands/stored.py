@@ -51,8 +51,8 @@ def _numbers(text: str) -> list[float]:
     options.WORKERS,
 )
 def mix_command(args: Namespace) -> None:
-    from nextword.executor import ThreadExecutor
     from nextword_cli.mixing import mix
+    from nextword_pipelines.runner import LightExecutor
 
     written = mix(
         args.model,
@@ -61,7 +61,7 @@ def mix_command(args: Namespace) -> None:
         tune=args.tune,
         context=args.context,
         exact=args.exact,
-        executor=ThreadExecutor(args.workers),
+        executor=LightExecutor(args.workers),
     )
     print_written(args.out, written, args.json)
 
@@ -84,7 +84,7 @@ def mix_command(args: Namespace) -> None:
 )
 def convert_command(args: Namespace) -> None:
     from nextword_cli.conversion import convert
-    from nextword_cli.executors import threads_or_cluster
+    from nextword_pipelines.runner import LightExecutor
 
     is_onnx_given = any(name in args for name in field_names(OnnxSettings) if name != "quantize")
     written = convert(
@@ -94,7 +94,7 @@ def convert_command(args: Namespace) -> None:
         nemo=args.nemo,
         tokenizer=args.tokenizer,
         onnx=read_settings(args, OnnxSettings) if is_onnx_given else None,
-        executor=threads_or_cluster(args.workers, args.beam_options),
+        executor=LightExecutor(args.workers, args.beam_options),
     )
     print_written(args.out, written, args.json)
 

@@ -5,19 +5,22 @@ Where it backs off it only approximates that mean, as each member has its own ba
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nextword.executor import Executor
+from nextword.jit import allocating_kernel, kernel
 from nextword.mixture.members import Member, note_case_mismatch, shared_codec
 from nextword.ngram.arpa import LOG10_ZERO
 from nextword.ngram.tree import flat_ngrams, layout
-from nextword.ngram.tree.layout import Bounds, Level, Values
+from nextword.ngram.tree.layout import Bounds, Index, Level, Values
+from nextword.ngram.tree.levels import levels_from_records, ngram_records
 from nextword.ngram.tree.model import NgramModel
-from nextword.ngram.tree.renormalising import normalised_levels
 from nextword.ngram.tree.sharding import Records, write_scattered
+from nextword.ngram.tree.suffixes import normalising_backoffs, suffix_rows
 from nextword.safety.derived import derived_files
 from nextword.storage.folder import Folder
 from nextword.storage.lineage import Origins
@@ -26,11 +29,12 @@ from nextword.storage.output import Output
 from nextword.text.codec import Codec
 from nextword.text.vocabulary import UNK, Vocabulary
 
+Masses = NDArray[np.float64]
 MemberShard = tuple[int, int]  # the indices of a model and of one of its shards
 
 
 def mix_models(
-    models: Sequence[NgramModel], weights: NDArray[np.float64], out: Folder, executor: Executor
+    models: Sequence[NgramModel], weights: Masses, out: Folder, executor: Executor
 ) -> Stored:
     """Write the interpolated model. Each of `models` must have an ARPA form."""
     codec = _with_one_unknown_word(shared_codec(models), models)
@@ -43,7 +47,7 @@ def mix_models(
             return output.finished
         words, scratch = codec.vocabulary, output.scratch
         mean = _Mean(models, words, weights)
-        unigrams = mean.score(np.arange(len(words), dtype=np.int32)[None])
+        unigrams = mean.unigrams.copy()
         unigrams[words.bos_id] = -np.inf
         parts = [(at, shard) for at, model in enumerate(models) for shard in range(model.shards)]
         found = executor.map("plan shards", mean.sample, parts, scratch, unit="shards")
@@ -52,7 +56,8 @@ def mix_models(
         bounds, shards = flat_ngrams.plan(samples, sum(ngrams for _, ngrams in found)), []
         if parts:
             task = partial(mean.scatter, scratch, bounds)
-            names = executor.map("merge n-grams", task, parts, scratch, unit="shards")
+            sizes = [ngrams for _, ngrams in found]
+            names = executor.map("merge n-grams", task, parts, scratch, sizes=sizes, unit="n-grams")
             levels_of = partial(mean.levels, scratch, names, len(bounds))
             shards = flat_ngrams.write_shards(output, "mix", bounds, levels_of, executor)
         is_assumed = all(model.tokenizer_is_assumed for model in models)
@@ -81,28 +86,36 @@ def _with_one_unknown_word(codec: Codec, models: Sequence[NgramModel]) -> Codec:
 class _Mean:
     """The models' n-grams and their mean probability, all in the ids of the shared vocabulary."""
 
-    def __init__(
-        self, models: Sequence[NgramModel], words: Vocabulary, weights: NDArray[np.float64]
-    ) -> None:
-        self._models, self._weights, self._unknown = models, weights, words.unk_id
-        self._members = [Member(model, words) for model in models]
-        self._unknowns = [np.flatnonzero(each.shared_ids == words.unk_id) for each in self._members]
-        self.order = max(model.order for model in models)
+    def __init__(self, models: Sequence[NgramModel], words: Vocabulary, weights: Masses) -> None:
+        self._models, self._unknown = models, words.unk_id
+        self._members = members = [Member(model, words) for model in models]
+        self.order, ids = (
+            max(model.order for model in models),
+            np.arange(len(words), dtype=np.uint32),
+        )
+        self._own_ids = [member.own(ids) for member in members]
+        self._shares = [
+            w * np.exp(m.restrict(np.zeros(1), ids)) for w, m in zip(weights, members, strict=True)
+        ]
+        # The unknown word sums all the words that are mapped to it. These are the further ones.
+        self._unknowns = [
+            np.setdiff1d(np.flatnonzero(member.shared_ids == words.unk_id), own[words.unk_id])
+            for member, own in zip(members, self._own_ids, strict=True)
+        ]
+        self.unigrams = self.score(ids.view(np.int32)[None])
 
     def score(self, records: Records) -> Values:
-        """Return the log of the mean probability. The unknown word sums all words mapped to it."""
-        mean, ids = np.zeros(records.shape[1]), records.view(np.uint32)
-        is_unknown = ids[0] == self._unknown
-        for at, (model, member) in enumerate(zip(self._models, self._members, strict=True)):
-            own = member.own(ids[: model.order]).view(np.int32)
-            logprobs = member.restrict(model.tree.score_records(own)[0], ids[0])
-            chances, unknown = np.exp(logprobs, dtype=np.float64), own[:, is_unknown]
-            chances[is_unknown] = 0
+        """Return the log of the mean probability."""
+        mean = np.zeros(records.shape[1])
+        for at, model in enumerate(self._models):
+            own = _translated(records[: model.order], self._own_ids[at])
+            chances = np.exp(model.tree.score_records(own)[0], dtype=np.float64)
             for word in self._unknowns[at]:
-                unknown[0] = word
-                chances[is_unknown] += np.exp(model.tree.score_records(unknown)[0], dtype=float)
-            mean += self._weights[at] * chances
-        return np.log(np.clip(mean, 10**LOG10_ZERO, 1)).astype(np.float32)
+                own[0, is_unknown := records[0] == self._unknown] = word
+                logprobs = model.tree.score_records(own[:, is_unknown])[0]
+                chances[is_unknown] += np.exp(logprobs, dtype=np.float64)
+            _add_shares(chances, records[0], self._shares[at], mean)
+        return np.log(mean.clip(10**LOG10_ZERO, 1, mean), mean).astype(np.float32)
 
     def sample(self, part: MemberShard) -> tuple[list[list[int]], int]:
         listed = self._listed(part)
@@ -115,13 +128,45 @@ class _Mean:
         return name
 
     def levels(self, scratch: Folder, names: Sequence[str], shards: int, shard: int) -> list[Level]:
-        records, _ = flat_ngrams.gather(scratch, names, shards, shard, self.order)
-        return normalised_levels(records, self.score)
+        """Build a shard that lists each of the members' n-grams once, and normalise it."""
+        records, values = flat_ngrams.gather(scratch, names, shards, shard, self.order)
+        levels, shorter = levels_from_records(records, values), np.exp(self.unigrams)
+        for depth, level in enumerate(levels, 1):
+            ngrams, suffixes = (
+                ngram_records(levels, depth),
+                suffix_rows(levels, depth, len(self.unigrams)),
+            )
+            above = levels[depth - 2]
+            if depth > 1 and len(above.words) and not above.first_successor[1]:
+                # The first parent is a stub, so its children's suffixes are in an earlier shard.
+                rows = int(level.first_successor[above.first_child[1]])
+                suffixes[:rows] = len(shorter) + np.arange(rows)
+                shorter = np.append(shorter, np.exp(self.score(ngrams[:-1, :rows].copy())))
+            chances = np.exp(logprobs := self.score(ngrams))
+            backoffs, shorter = normalising_backoffs(level, chances, suffixes, shorter), chances
+            levels[depth - 1] = replace(level, logprobs=logprobs, backoffs=backoffs)
+        return levels
 
     def _listed(self, part: MemberShard) -> list[flat_ngrams.Valued]:
-        model, ids = self._models[part[0]], self._members[part[0]].shared_ids.view(np.int32)
+        model, ids = self._models[part[0]], self._members[part[0]].shared_ids
         levels = model.levels(part[1])
         return [
-            (ids[flat_ngrams.checked_records(model, levels, order)], level.logprobs)
+            (_translated(flat_ngrams.checked_records(model, levels, order), ids), level.logprobs)
             for order, level in enumerate(levels, 2)
         ]
+
+
+@allocating_kernel
+def _translated(records: Records, ids: Index) -> Records:
+    found = np.empty(records.shape, np.int32)
+    for place in range(len(records)):
+        for at in range(records.shape[1]):
+            found[place, at] = ids[np.uint32(records[place, at])]
+    return found
+
+
+@kernel
+def _add_shares(chances: Masses, words: Records, shares: Masses, mean: Masses) -> None:
+    """`shares` is the member's weight for each word that it has, and 0 for the others."""
+    for at in range(len(mean)):
+        mean[at] += chances[at] * shares[np.uint32(words[at])]

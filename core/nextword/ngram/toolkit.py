@@ -236,7 +236,8 @@ def _deliver(
     if not (quantize or is_model_file(out)):
         return summary(_store(Folder.at(out), build, executor, phases))
     if executor.is_embedded:
-        return deliver_exact(temporary(lambda to: build(to, executor)), out, quantize, executor)
+        exact = temporary(lambda to: _store(to, build, executor, phases))
+        return deliver_exact(exact, out, quantize, executor)
     exact = _store(work_folder(Folder.at(out), "model"), build, executor, phases)
     written = deliver_exact(exact, out, quantize, executor)
     exact.root.delete()
@@ -256,14 +257,12 @@ def deliver_exact(stored: Stored, out: PathLike, quantize: bool, executor: Execu
 
 def _store(out: Folder, build: Build, executor: Executor, phases: int) -> Stored:
     """One machine builds a model for an object store on its disk, where scratch files are quick."""
-    if not executor.is_embedded:
-        try:
-            return executor.run(partial(build, out), out, work := work_folder(out, "job"), phases)
-        finally:
-            work.delete()
-    if out.is_local:
-        return build(out, executor)
-    return _copy(temporary(lambda to: build(to, executor)), out)
+    if executor.is_embedded and not out.is_local:
+        return _copy(temporary(lambda to: _store(to, build, executor, phases)), out)
+    try:
+        return executor.run(partial(build, out), out, work := work_folder(out, "job"), phases)
+    finally:
+        work.delete()
 
 
 def _copy(stored: Stored, out: Folder) -> Stored:

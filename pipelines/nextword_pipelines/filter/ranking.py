@@ -76,7 +76,7 @@ class Ranking:
     digits: list[dict[str, DigitCounts]]  # what `Scores.write` returned for each chunk
 
     def _running(self, model: int, unit: str) -> NDArray[np.int64]:
-        return running_counts(chunk.get(f"{model} {unit}", [[], []]) for chunk in self.digits)
+        return running_counts(chunk.get(f"{model} {unit}", "") for chunk in self.digits)
 
     def total(self, model: int, unit: str) -> int:
         return sum(sum(chunk.get(f"{model} {unit}", [[]])[-1]) for chunk in self.digits)

@@ -10,6 +10,7 @@ from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -38,8 +39,8 @@ _queues: dict[str, SimpleQueue[tuple[_Phase, tuple[int, Any]] | Future[None]]] =
 class EmbeddedPipeline:
     """Starts with the first phase, and runs until it is closed."""
 
-    def __init__(self, workers: int) -> None:
-        self._workers, self._key = workers, ""
+    def __init__(self, workers: int, uses_beam: bool = True) -> None:
+        self._workers, self._uses_beam, self._key = workers, uses_beam, ""
         self._thread = ThreadPoolExecutor(1)
         self._pipeline: Future[None] | None = None
 
@@ -47,7 +48,8 @@ class EmbeddedPipeline:
         if self._pipeline is None:
             self._key = uuid.uuid4().hex
             _queues[self._key] = SimpleQueue()
-            self._pipeline = self._thread.submit(_serve, import_beam(), self._key, self._workers)
+            serve = partial(_serve, import_beam()) if self._uses_beam else _serve_plainly
+            self._pipeline = self._thread.submit(serve, self._key, self._workers)
         phase, waiting = _Phase(call), 0
         self._pipeline.add_done_callback(lambda ended: phase.ended.put(ended.exception()))
         try:
@@ -90,6 +92,11 @@ def _serve(beam: Any, key: str, workers: int) -> None:
         # What `Create` does, in half the time: a grouping deals its keys out to threads.
         numbers = pipeline | beam.Impulse() | beam.FlatMap(_numbers, workers) | beam.GroupByKey()
         numbers | beam.Map(_work, key)
+
+
+def _serve_plainly(key: str, workers: int) -> None:
+    with ThreadPoolExecutor(workers) as pool:
+        list(pool.map(_work, _numbers(b"", workers), [key] * workers))
 
 
 def _numbers(_: bytes, workers: int) -> list[tuple[int, int]]:

@@ -24,12 +24,11 @@ from nextword.ngram.pruning.links import (
     read_borrowed,
     read_chances,
     read_links,
-    spare_masses,
 )
 from nextword.ngram.slabs import Slabs, owner_of, packets
 from nextword.ngram.slabs.packets import Column
 from nextword.ngram.tree.layout import Index, Values, bound
-from nextword.ngram.tree.renormalising import LEAST_MASS
+from nextword.ngram.tree.suffixes import LEAST_MASS, spare_masses
 
 # An n-gram keeps half of its worth if it adds this many occurrences to a text that has as many
 # tokens as the model has n-grams. Its trust falls with the fourth power below that.

@@ -7,13 +7,13 @@ order that both slabs know.
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nextword.jit import allocating_kernel, kernel
 from nextword.ngram.slabs import Slabs, links, packets
 from nextword.ngram.slabs.packets import Column, Counts
 from nextword.ngram.tree.layout import ROOT_FILE, Index, Values
 from nextword.ngram.tree.levels import owners_of
+from nextword.ngram.tree.suffixes import suffix_rows
 
 
 class Links(NamedTuple):
@@ -62,7 +62,7 @@ def write_links(slabs: Slabs, slab: int) -> list[Links]:
             asked = links.matching_rows(slabs, level.successors, owners, hashes, keys), counts
         # A node without successors passes on all that it gets, whatever weight a file gave it.
         _clear_idle(level.backoffs, level.first_successor)
-        rows = np.exp(level.logprobs), owners, links.suffix_rows(part.levels, depth, slabs.words)
+        rows = np.exp(level.logprobs), owners, suffix_rows(part.levels, depth, slabs.words)
         borrowed = np.array([part.borrowed(depth)] * (depth <= part.stubs), np.int64)
         nodes = sent[2 * depth - 2], sent[2 * depth - 1], borrowed, parents, np.exp(level.backoffs)
         found.append(Links(*rows, *asked, *nodes))
@@ -83,18 +83,6 @@ def read_chances(slabs: Slabs, slab: int, depth: int) -> Values:
 def read_borrowed(slabs: Slabs, slab: int, depth: int) -> int:
     column = len(_KINDS) * depth + Links._fields.index("borrowed")
     return int(packets.read_arrays(slabs.own(slab), "links", column, "i8")[0].sum())
-
-
-@allocating_kernel
-def spare_masses(
-    chances: Values, owners: Index, suffixes: Index, shorter: Values, nodes: int
-) -> NDArray[np.float64]:
-    """Return, by node, what its unlisted words get from it and from its parent. Both may be 0."""
-    spare = np.ones((nodes, 2))
-    for row in range(len(chances)):
-        spare[owners[row], 0] -= chances[row]
-        spare[owners[row], 1] -= shorter[suffixes[row]]
-    return spare
 
 
 @allocating_kernel

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextword.jit import allocating_kernel
-from nextword.ngram.pruning.links import spare_masses
 from nextword.ngram.pruning.selection import Choice, Mask
-from nextword.ngram.slabs import Slab, Slabs, links
+from nextword.ngram.slabs import Slab, Slabs
 from nextword.ngram.tree.layout import NO_WORD, ROOT_FILE, Bounds, Index, Level, Values
 from nextword.ngram.tree.levels import owners_of
-from nextword.ngram.tree.renormalising import LEAST_MASS
+from nextword.ngram.tree.suffixes import normalising_backoffs, suffix_rows
 from nextword.storage.folder import Folder
 
 _WORDS_FILE = "kept-words.arrow"
@@ -30,11 +29,8 @@ def chosen_levels(slabs: Slabs, choice: Choice, slab: int) -> list[Level]:
     part = _filtered(part, choice.masks(slabs, slab, part))
     shorter, levels = np.exp(slabs.stored.data.read_arrays(ROOT_FILE)["logprobs"]), []
     for depth, level in _numbered(part):
-        chances, owners = np.exp(level.logprobs), owners_of(level.first_successor)
-        suffixes = links.suffix_rows(part.levels, depth, slabs.words)
-        spare = spare_masses(chances, owners, suffixes, shorter, len(level.words))
-        spare = np.maximum(spare, LEAST_MASS)
-        level = replace(level, backoffs=np.log(spare[:, 0] / spare[:, 1]).astype(np.float32))
+        chances, suffixes = np.exp(level.logprobs), suffix_rows(part.levels, depth, slabs.words)
+        level = replace(level, backoffs=normalising_backoffs(level, chances, suffixes, shorter))
         levels.append(_disowned(level, part.borrowed(depth), depth <= part.stubs))
         shorter = chances
     return levels
@@ -80,7 +76,7 @@ def restricted_levels(slabs: Slabs, slab: int) -> list[Level]:
     masses = shorter[kept.is_kept].sum(keepdims=True)  # by node, of the kept words
     for depth, level in _numbered(part):
         chances, owners = np.exp(level.logprobs, dtype=float), owners_of(level.first_successor)
-        below = shorter[links.suffix_rows(part.levels, depth, slabs.words)]
+        below = shorter[suffix_rows(part.levels, depth, slabs.words)]
         above, nodes = masses[_parents(part, depth)], len(level.words)
         unlisted = np.maximum(above - np.bincount(owners, below, nodes), 0)
         masses = (

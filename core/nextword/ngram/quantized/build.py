@@ -25,6 +25,7 @@ from nextword.ngram.tree import flat_ngrams
 from nextword.ngram.tree.layout import ROOT_FILE, Index, Values
 from nextword.ngram.tree.levels import owners_of
 from nextword.ngram.tree.sharding import MAX_SHARDS
+from nextword.ngram.tree.suffixes import suffix_rows
 from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.safety.support import copied
 from nextword.storage.folder import FileEntry, Folder
@@ -95,7 +96,7 @@ class _Job:
         for depth, (_, hashes) in enumerate(links.node_hashes(part.levels), 1):
             level, keys = part.levels[depth - 1], part.levels[0].successors
             if depth > 1:
-                suffixes = links.suffix_rows(part.levels, depth, self.slabs.words)
+                suffixes = suffix_rows(part.levels, depth, self.slabs.words)
                 keys = _places(suffixes, part.levels[depth - 2].first_successor)
             nodes = level.words, hashes, level.backoffs, level.first_successor
             rows = level.successors, keys, level.logprobs

@@ -1,4 +1,4 @@
-"""Links a slab's n-grams to their suffixes, and its contexts to the n-grams that spell them.
+"""Links a slab's contexts to the n-grams that spell them.
 
 A context is a node of one slab, and as an n-gram it is a row of another. So each slab sends its
 nodes' hashes to the slabs that list them. Nodes are in order of their words from the newest back,
@@ -33,15 +33,6 @@ class Requests(NamedTuple):
     nodes: Index
     hashes: Hashes
     counts: Counts  # for each slab
-
-
-def suffix_rows(levels: list[Level], depth: int, vocabulary: int) -> Index:
-    """Return each n-gram's suffix as a row of the level above, or at depth 1 as a word."""
-    if depth == 1:
-        return levels[0].successors
-    shorter, level = levels[depth - 2 : depth]
-    above = shorter.first_child, shorter.first_successor, shorter.successors
-    return _suffixes(*above, level.first_successor, level.successors, vocabulary)
 
 
 def node_hashes(levels: list[Level]) -> Iterator[tuple[Index, Hashes]]:
@@ -92,25 +83,6 @@ def _with_older(above: Hashes, parents: Index, words: Index, power: np.uint64) -
     for node in range(len(words)):
         hashes[node] = above[parents[node]] + _scrambled(words[node]) * power
     return hashes
-
-
-@allocating_kernel
-def _suffixes(
-    first_child: Index,
-    first_shorter: Index,
-    shorter: Index,
-    first_row: Index,
-    words: Index,
-    vocabulary: int,
-) -> Index:
-    suffixes, row_of = np.empty(len(words), np.uint32), np.zeros(vocabulary, np.uint32)
-    for parent in range(len(first_child) - 1):
-        for row in range(uint64(first_shorter[parent]), uint64(first_shorter[parent + 1])):
-            row_of[shorter[row]] = row
-        start, end = first_row[first_child[parent]], first_row[first_child[parent + 1]]
-        for row in range(uint64(start), uint64(end)):
-            suffixes[row] = row_of[words[row]]
-    return suffixes
 
 
 @allocating_kernel

@@ -131,8 +131,9 @@ def write_shards(
     levels_of: Callable[[int], list[Level]],
     executor: Executor,
 ) -> list[WrittenShard]:
-    task = partial(_write_shard, output.data, bounds, levels_of)
-    return executor.map(label, task, range(len(bounds)), output.scratch, unit="shards")
+    task, shards = partial(_write_shard, output.data, bounds, levels_of), range(len(bounds))
+    sizes = [SHARD_RECORDS] * len(shards)
+    return executor.map(label, task, shards, output.scratch, sizes=sizes, unit="records")
 
 
 def spill(output: Output, name: str, order: int, ngrams: Listed) -> Spilled:
