@@ -476,3 +476,10 @@ def test_any_lines_give_text_or_a_message(name):
             assert is_count_file(write(name, lines)) in (False, True)
         with suppress(UserError):
             assert not any("\n" in line for line in all_lines(name, PrepareSettings(**options)))
+
+
+@pytest.mark.parametrize("form", ["{}", "spk01-utt{i:04} {}"])
+def test_a_compressed_file_named_text_is_kaldis_only_if_it_has_ids(form):
+    Path("text.gz").write_bytes(gzip.compress("\n".join(each(form)).encode()))
+    write("clean.txt", TEXTS)
+    assert_same(model_of("text.gz"), model_of("clean.txt", "expected"))

@@ -62,7 +62,12 @@ def begin_flush(target: Path | int) -> None:
     if sys.platform == "linux":
         whole, start_writing = ctypes.c_int64(0), 2
         with open(target, "rb", closefd=isinstance(target, Path)) as file:
-            ctypes.CDLL(None).sync_file_range(file.fileno(), whole, whole, start_writing)
+            _c_library().sync_file_range(file.fileno(), whole, whole, start_writing)
+
+
+@cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
 @cache

@@ -183,6 +183,8 @@ def are_ngram_counts(lines: Sequence[str], end: str, is_whole: bool = True) -> b
 
 def id_fields(lines: Sequence[str], end: str, least: int = _LEAST_LINES) -> int:
     """Count the fields at that `end` of nearly every line that make its own id or time."""
+    if 2 * sum(map(bool, map(DIGIT.search, lines))) < len(lines):  # a short cut for most prose
+        return 0
     rows = [_FIELDS.findall(line)[:: 1 if end == "first" else -1] for line in lines]
     count, is_fixed = 0, True
     for at in range(6 if end == "first" else 2):
