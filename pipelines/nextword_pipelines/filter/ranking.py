@@ -79,7 +79,7 @@ class Ranking:
         return running_counts(chunk.get(f"{model} {unit}", "") for chunk in self.digits)
 
     def total(self, model: int, unit: str) -> int:
-        return sum(sum(chunk.get(f"{model} {unit}", [[]])[-1]) for chunk in self.digits)
+        return int(self._running(model, unit)[-1])
 
     def resolve(
         self, bands: Bands, settings: FilterSettings, executor: Executor
