@@ -11,7 +11,7 @@ _OPENER = "_deferred_opener"
 _opening = threading.RLock()
 
 
-def deferred(kind: type[M], opener: Callable[[], M], place: object, **known: Any) -> M:
+def deferred(kind: type[M], opener: Callable[[], object], place: object, **known: Any) -> M:
     """Return a `kind` that calls `opener` when any attribute is read, but for the `known` ones."""
     model: Any = object.__new__(_stand_in(kind))
     object.__getattribute__(model, "__dict__").update(known, **{_OPENER: (opener, place)})

@@ -50,11 +50,7 @@ class HashTable:
 
         Entries are inserted in their order. An update is the bits of a back-off, or `IS_SUFFIX`.
         """
-        starts = [
-            np.array([part.starts for part in parts], np.int64).reshape(-1, self._regions + 1)
-            for parts in (entries, updates)
-        ]
-        fill = partial(self._fill, *starts)
+        fill = partial(self._fill, self._starts(entries), self._starts(updates))
         last, carried, last_count = fill(self._regions - 1)  # Its overflow wraps around.
         for cells, overflow, count in map_in_order(fill, range(self._regions - 1), workers):
             carried = np.concatenate([carried[_absorb(cells, carried) :], overflow])
@@ -62,6 +58,9 @@ class HashTable:
         if _absorb(last, carried) < len(carried):  # It would take 2^15 full slots in a row.
             raise RuntimeError("The last region of a hash table is full.")
         yield last, last_count
+
+    def _starts(self, parts: Sequence[Sorted]) -> Addresses:
+        return np.array([part.starts for part in parts], np.int64).reshape(-1, self._regions + 1)
 
     def _fill(self, entries: Addresses, updates: Addresses, at: int) -> tuple[Index, Index, int]:
         first = at << self._bits

@@ -30,8 +30,8 @@ def probing_sections(export: Export, header: Header, workers: int) -> Iterator[t
     ids = table.sort(export.words.hashes[1:], np.arange(1, words, dtype=np.uint32))
     yield np.array([0, words], "<u4"), 1
     yield from table.regions([ids], [], workers)
-    shards = map_in_order(export.model.levels, range(export.model.shards), workers)
-    shards = [levels[: top - 1] for levels in shards]
+    read = map_in_order(export.model.levels, range(export.model.shards), workers)
+    shards = [levels[: top - 1] for levels in read]
     yield _unigrams(export, shards), 0
     for order, count in enumerate(header.counts[1:], 2):
         table = HashTable(header.slots(count), 3 if order == top else 4)

@@ -92,8 +92,8 @@ def _read_trie(trie: Trie, sides: list[Side], executor: Executor, out: Folder) -
                 spilled.append(part)
                 progress.advance(part.ngrams)
         unigrams, bos = logprobs[old_ids], words.bos_id
-        info = {"bos_logprob": float(unigrams[bos]), "tokenizer_is_assumed": not stated}
-        info |= layout.described(codec) | {"kenlm_form": FORM_NAMES[file.header.form]}
+        info = layout.described(codec) | {"kenlm_form": FORM_NAMES[file.header.form]}
+        info |= {"bos_logprob": float(unigrams[bos]), "tokenizer_is_assumed": not stated}
         unigrams[bos] = -np.inf
         bounds, shards = flat_ngrams.assemble(output, order, spilled, executor)
         shards = add_missing_ngrams(output, unigrams, bounds, shards, executor)

@@ -173,7 +173,7 @@ def _scatter(
         if order <= len(books):
             backoffs, is_context = export.backoffs(ngrams)
         else:
-            backoffs, is_context = np.zeros(ngrams.shape[1], np.float32), np.False_
+            backoffs, is_context = np.zeros(ngrams.shape[1], np.float32), np.array(False)
         records = np.full((order + 1, ngrams.shape[1]), NO_WORD, np.int32)
         export.new_ids.view(np.int32).take(ngrams, out=records[1:], mode="clip")
         parts.append(

@@ -45,7 +45,7 @@ class UnspelledVocabulary(Vocabulary):
             "only score a given text; give the ARPA file, or a binary file that has its words."
         )
 
-    table = spellings = _by_spelling = property(_refuse)  # type: ignore[assignment]
+    table = spellings = _by_spelling = property(_refuse)
 
 
 class UnspelledCodec(Codec):
