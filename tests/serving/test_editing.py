@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import nextword
 from http_server import served
 from nextword.query.spacing import are_spaced
 from nextword.suggestion import Completion
@@ -62,6 +63,21 @@ def test_the_characters_that_attach_are_those_that_generated_text_attaches(zoo, 
 def test_only_finished_sentences_are_listed(zoo):
     found = answer(zoo.dataset().codec, "Hello\n\nMr. Li came. So did I! And th[]en.", "th", "the")
     assert found["sentences"] == ["Hello", "Mr. Li came.", "So did I!"]
+
+
+@pytest.mark.parametrize("sentences_per_line", [1, 4])
+def test_a_text_is_scored_by_sentence_only_if_the_model_expects_that(sentences_per_line):
+    lines = [" ".join(["We came home."] * sentences_per_line)] * 9
+    model = nextword.build_ngram(sentences=lines, out="model", order=2)
+    parts = ["We came home. ", "We came"]
+
+    with served("model") as client:
+        found = client.post("score", {"texts": ["".join(parts), ""], "by_sentence": True}).json()
+        refused = client.post("score", {"texts": ["a" * 10_001] * 2, "by_sentence": True})
+
+    expected = model.score([*(parts if sentences_per_line == 1 else ["".join(parts)]), ""])
+    assert [result["logprob"] for result in found["results"]] == pytest.approx(expected)
+    assert refused.status_code == 422
 
 
 @pytest.mark.parametrize("tokenizer", ["bpe", "char"])

@@ -19,6 +19,7 @@ from slow_proxy import behind_proxy
 NAMES = [os.environ.get("NEXTWORD_TEST_BROWSER", "chromium"), "chromium-browser", "google-chrome"]
 BROWSER = next(filter(None, map(shutil.which, NAMES)), None)
 CONTEXT = "the students opened their"
+NAMED_KEYS = {"\t": "Tab", "\b": "Backspace"}
 
 pytestmark = pytest.mark.skipif(not BROWSER, reason="Chromium is not installed")
 expect.set_options(timeout=30_000)
@@ -55,9 +56,9 @@ def visit(browser):
 
 
 def write(page, keys):
-    """Press the keys one after another without waiting. A tab character is the Tab key."""
-    for part in filter(None, re.split(r"(\t)", keys)):
-        page.keyboard.press("Tab") if part == "\t" else page.keyboard.type(part)
+    """Press the keys one after another without waiting. They include those of `NAMED_KEYS`."""
+    for part in filter(None, re.split("([\t\b])", keys)):
+        page.keyboard.press(NAMED_KEYS[part]) if part in NAMED_KEYS else page.keyboard.type(part)
 
 
 def place(page, marked):
@@ -142,6 +143,14 @@ def test_a_word_is_replaced_wherever_the_caret_or_the_selection_is(visit, zoo):
         expect(page.box).to_have_value("the students and bakers opened")
 
 
+def test_a_backspace_waits_for_the_word_that_it_follows(visit, zoo):
+    with visit(zoo.path("ngram")) as page:
+        page.proxy.is_open.clear()
+        write(page, "the stu\t\b\b\b\b\bious teachers op\t\b!")
+        page.proxy.is_open.set()
+        expect(page.box).to_have_value("the studious teachers opened!")
+
+
 def test_a_paused_server_loses_no_key_and_adds_no_word_later(visit, zoo):
     with visit(zoo.path("ngram")) as page:
         expect(page.words.first).to_have_text("the")
@@ -165,6 +174,9 @@ def test_a_full_stop_brings_the_next_sentences_words(visit, zoo):
     with visit(zoo.path("ngram")) as page:
         write(page, f"{CONTEXT} books.\t")
         expect(page.box).to_have_value(f"{CONTEXT} books. the ")
+
+        page.box.fill(f"{CONTEXT} books. The end")
+        expect(page.locator("#tokens p")).to_have_text(["thestudentsopenedtheirbooks.", "Theend"])
 
 
 @pytest.mark.parametrize("is_quantized", [False, True])

@@ -1,14 +1,16 @@
 """What an editor needs around a completion, so that no client has to know how text is spaced."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import groupby, takewhile
 from typing import Any
 
-from nextword.query.sentences import ANY_SENTENCE, context_sentences
+from nextword.query.primitives import Predictor
+from nextword.query.sentences import ANY_SENTENCE, context_sentences, sentences_of
 from nextword.query.spacing import are_spaced
 from nextword.query.subword_search import is_in_word
+from nextword.query.typed_text import next_context
 from nextword.suggestion import Completion
 from nextword.text.codec import Codec
 from nextword.text.tokenizers import Tokenizer
@@ -48,6 +50,19 @@ def completed(
         "attaching": attaching,
         "sentences": [sentence.strip() for sentence in sentences],
     }
+
+
+def model_lines(model: Predictor, texts: Iterable[str]) -> Iterator[str]:
+    """Cut each text after the sentences past which the model's suggestions start afresh."""
+    for text in texts:
+        *earlier, last = sentences_of(_SPLITTING, [text])
+        line = ""
+        for sentence in earlier:
+            line += sentence
+            if next_context(model, sentence) != sentence:
+                yield line
+                line = ""
+        yield line + last
 
 
 def _word_head(text: str) -> str:

@@ -77,6 +77,17 @@ class ScoreRequest(PersonalRequest):
     eos: bool = Field(True, description="Also score the end of the sentence.")
     per_token: bool = Field(False, description="Add each token's figures.")
     whole_words: bool = Field(False, description="In those, join characters or subwords.")
+    by_sentence: bool = Field(
+        False,
+        description="Cut the texts where the model expects a line's end, as `typed` is read, and "
+        f"give a result for each part. The texts may have {MAX_CHARACTERS:,} characters in all.",
+    )
+
+    @model_validator(mode="after")
+    def _is_short_enough_to_cut(self) -> Self:
+        if self.by_sentence and sum(map(len, self.texts)) > MAX_CHARACTERS:
+            raise ValueError(f"with by_sentence, give at most {MAX_CHARACTERS:,} characters in all")
+        return self
 
 
 class TokenResult(BaseModel):

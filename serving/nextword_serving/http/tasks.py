@@ -16,7 +16,7 @@ from nextword.suggestion import Query, complete
 from nextword.text.tokenizers import BUILT_IN
 from nextword_serving.http import schemas
 from nextword_serving.http.connections import reserve
-from nextword_serving.http.editing import completed
+from nextword_serving.http.editing import completed, model_lines
 from nextword_serving.http.guard import json_response, to_json
 from nextword_serving.http.live_model import LiveModel, Served
 from nextword_serving.http.policy import Policy
@@ -101,9 +101,11 @@ def add_tasks(app: FastAPI, live: LiveModel, policy: Policy) -> None:
         """The log-probability of each text. A long answer is written as fast as it is read."""
         name, model = await model_for(asked)
         size = _size([asked.context, *asked.texts])
-        work = partial(
-            explain_lazily, model, asked.texts, asked.context, asked.eos, asked.per_token
-        )
+
+        def work() -> Iterator[LineScore]:
+            texts = list(model_lines(model, asked.texts)) if asked.by_sentence else asked.texts
+            return explain_lazily(model, texts, asked.context, asked.eos, asked.per_token)
+
         if not asked.per_token:
             results = [line.to_dict() for line in await run(model, work, size)]
             return json_response({"model": name, "results": results})

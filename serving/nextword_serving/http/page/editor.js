@@ -37,19 +37,25 @@ function between(head, rest) {
 
 /**
  * Puts in a suggestion that `answer` made for the place `at`, where the user may have typed on.
- * `later` holds the places, within that typing, of acceptances that still wait. Returns where
- * those now are, or null if the text around `at` has changed.
+ * `erased` counts the Backspaces that were meant for it. `later` holds the places, within that
+ * typing, of acceptances that still wait. Returns where those now are, or null if the text around
+ * `at` has changed.
  */
-export function insert(at, { prefix, suffix, attaching }, { insert: word, after }, later = []) {
+export function insert(at, { prefix, suffix, attaching }, { insert: word, after }, erased = 0, later = []) {
   const middle = between(at.typed, at.following);
   if (middle === null) return null;
   const since = middle === at.selected ? "" : middle;
-  const head = at.typed.slice(0, at.typed.length - prefix.length);
+  let head = at.typed.slice(0, at.typed.length - prefix.length);
   const rest = at.following.slice(suffix.length);
   const isLineEnd = /^(\n|$)/.test(rest);
+  if (erased) {
+    const kept = [...(head + word + (isLineEnd ? after : ""))].slice(0, -erased).join("");
+    [head, word] = [kept.slice(0, head.length), kept.slice(head.length)];
+  }
   // Within a line the caret stays at the word's end. At the line's end it goes past the space.
   const gap = isLineEnd || /\s$/.test(since) ? "" : after;
   function followedBy(typed) {
+    if (erased) return word + typed;
     if (!typed || later[0]?.typed === at.typed) return word + (isLineEnd ? after : "") + typed;
     return word + (after || /^ /.test(rest) ? spaced(typed, attaching) : typed);
   }
@@ -58,7 +64,7 @@ export function insert(at, { prefix, suffix, attaching }, { insert: word, after 
   keepSpace();
   replace(head.length, box.value.length - rest.length, followedBy(since) + gap);
   box.setSelectionRange(box.value.length - fromEnd, box.value.length - fromEnd);
-  if (!since && after && isLineEnd) provisional = { head: head + word, rest, attaching };
+  if (!since && !erased && after && isLineEnd) provisional = { head: head + word, rest, attaching };
   return later.map((each) =>
     each.following === at.following && each.typed.startsWith(at.typed)
       ? { typed: head + followedBy(each.typed.slice(at.typed.length)), selected: "", following: gap + rest }

@@ -18,7 +18,8 @@ export const shade = coalesced("shade", async () => {
     if (texts.length > limits.batch) {
       throw new Error(`The text is too long to shade: the server's limit is ${counted(limits.batch, "line")}.`);
     }
-    const { results } = await ask("v1/score", { texts, eos: false, per_token: true, whole_words: true });
+    const settings = { eos: false, per_token: true, whole_words: true, by_sentence: true };
+    const { results } = await ask("v1/score", { texts, ...settings });
     show(results.map(({ per_token }) => per_token));
   } catch (error) {
     show([]); // The old shading is of another text.

@@ -13,7 +13,7 @@ let asked = null; // the place of the latest request for the list
 let offer = null; // { at, answer, unlearned }
 let chosen = 0;
 let isHidden = false;
-const waiting = []; // { at, pick } for each acceptance whose suggestions have not arrived
+const waiting = []; // { at, pick, erased } for each acceptance whose suggestions have not arrived
 
 /** Returns the server's suggestions for a place in the text. */
 export async function suggestionsAt(at, sentences, request) {
@@ -86,7 +86,7 @@ function accept(pick) {
   if (!waiting.length && isFresh()) {
     const suggestion = pick(offer.answer.suggestions);
     if (suggestion) insert(offer.at, offer.answer, suggestion);
-  } else if (waiting.push({ at: place(), pick }) === 1) {
+  } else if (waiting.push({ at: place(), pick, erased: 0 }) === 1) {
     acceptWaiting().catch((error) => {
       waiting.length = 0;
       report("accept", error);
@@ -105,12 +105,21 @@ async function acceptWaiting() {
     await whenComposed();
     const suggestion = pick(answer.suggestions);
     if (!suggestion) continue;
-    const later = waiting.slice(1);
-    const moved = document.activeElement === box && insert(at, answer, suggestion, later.map((each) => each.at));
+    const [{ erased }, ...later] = waiting;
+    const places = later.map((each) => each.at);
+    const moved = document.activeElement === box && insert(at, answer, suggestion, erased, places);
     if (!moved) throw new Error("The text changed before the server answered, so no word was put in.");
     later.forEach((each, index) => (each.at = moved[index]));
   }
 }
+
+// A Backspace straight after an acceptance is for that word, and not for the text before it.
+box.addEventListener("beforeinput", (event) => {
+  const last = waiting.at(-1);
+  if (event.inputType !== "deleteContentBackward" || !last || !isSamePlace(last.at, place())) return;
+  event.preventDefault();
+  last.erased += 1;
+});
 
 box.addEventListener("input", () => {
   if (!waiting.length) chosen = 0;
