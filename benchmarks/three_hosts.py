@@ -9,13 +9,11 @@ host has been plugged in again and has had time to write whatever it still held.
 import argparse
 import os
 import subprocess
-import sys
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
+from hosts import Host, network, sh
 from measuring import NEXTWORD
-from two_hosts import NET, Host, sh, stack
 
 SILENCE_SECONDS = 30  # after which the scheduler gives a worker up
 
@@ -33,9 +31,7 @@ def trial(text, work, hosts, scheduler):
 
     for host in hosts:
         worker = f"dask worker {scheduler} --nthreads 1 --no-nanny --no-dashboard --interface eth0"
-        with (work / f"worker-{host.number}.log").open("w") as log:
-            command = [*host.enter, sys.executable, "-m", *worker.split()]
-            host.jobs.append(subprocess.Popen(command, stderr=log))
+        host.start("worker", *worker.split())
     for words in commands(text, work).values():
         subprocess.run([*NEXTWORD, *words], check=True, capture_output=True)
     (bucket := Folder.at("s3://nextword")).write_bytes("text.txt", text.read_bytes())
@@ -64,19 +60,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=lambda path: Path(path).absolute())
     parser.add_argument("--work", type=lambda path: Path(path).absolute(), required=True)
-    parser.add_argument("--is-inside", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if not args.is_inside:
-        os.execvp("unshare", ["unshare", "--net", sys.executable, *sys.argv, "--is-inside"])
-    sh("ip link set lo up; ip link add switch type bridge; ip link set switch up")
-    sh(f"ip addr add {NET}.254/24 dev switch")
-    args.work.mkdir()
     os.environ["DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL"] = f"{SILENCE_SECONDS}s"
-    stack.HOST, services = f"{NET}.254", stack.Stack(args.work / "stack")
-    with ExitStack() as cleanup:
-        services.start(["s3", "dask"], workers=0)
-        cleanup.callback(services.stop)
-        os.environ.update(services.variables)
+    with network(args.work, "s3", "dask") as cleanup:
         hosts = [Host(number, args.work, cleanup) for number in range(3)]
         trial(args.text, args.work, hosts, os.environ["DASK_SCHEDULER"])
 

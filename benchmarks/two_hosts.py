@@ -10,7 +10,6 @@ the adding up of gradients, beside one float32 call. Nothing listens outside the
 
 import argparse
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -20,56 +19,15 @@ from statistics import median
 
 import psutil
 
-sys.path.append(str(Path(__file__).parents[1] / "infra"))
-import stack
+from hosts import NET, Host, network, sh
 
-NET, DATASET = "10.77.0", "s3://nextword/dataset"
-
-
-def sh(command: str) -> None:
-    subprocess.run(command, shell=True, check=True)
+DATASET = "s3://nextword/dataset"
 
 
-class Host:
-    def __init__(self, number: int, work: Path, cleanup: ExitStack) -> None:
-        self.number, self.work, self.jobs = number, work, []
-        (disk := work / "disk").mkdir(exist_ok=True)
-        script = f"mount -t tmpfs none '{disk}' && hostname host{number} && echo && exec cat"
-        unshare = ["unshare", "--net", "--mount", "--uts", "sh", "-c", script]
-        self.holder = subprocess.Popen(unshare, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        cleanup.callback(self.lose)
-        self.holder.stdout.readline()
-        self.cable = f"v{self.holder.pid}"
-        core = sorted(os.sched_getaffinity(0))[-number]
-        self.enter = (
-            f"nsenter -t {self.holder.pid} -n -m -u taskset -c {core} env -C {disk}".split()
-        )
-        self.enter += [f"{name}={disk}" for name in ("XDG_CACHE_HOME", "TMPDIR")]
-        self.enter += ["GLOO_SOCKET_IFNAME=eth0", "OMP_NUM_THREADS=1", "TORCH_CPP_LOG_LEVEL=ERROR"]
-        sh(f"ip link add {self.cable} type veth peer eth0 netns {self.holder.pid}")
-        sh(f"ip link set {self.cable} master switch up")
-        inside = f"ip addr add {NET}.{number + 1}/24 dev eth0; ip link set eth0 address "
-        inside += f"02:00:00:00:00:0{number + 1} up; ip link set lo up"
-        subprocess.run([*self.enter, "sh", "-c", inside], check=True)
-
-    def torchrun(self, *words: str, log: str | None = None) -> subprocess.Popen:
-        options = f"--nnodes 2 --nproc-per-node 1 --rdzv-backend c10d --rdzv-endpoint {NET}.1:29500"
-        options += f" --local-addr {NET}.{self.number + 1} --rdzv-conf is_host={1 - self.number}"
-        command = [*self.enter, sys.executable, "-m", "torch.distributed.run", *options.split()]
-        with (self.work / f"{log}-{self.number}.log").open("w") as file:
-            self.jobs.append(subprocess.Popen([*command, *words], stderr=file))
-        return self.jobs[-1]
-
-    def lose(self) -> None:
-        """Cut the cable first, so that the other host hears nothing of the end."""
-        if self.holder.poll() is None:
-            sh(f"ip link set {self.cable} down")
-        for job in [*self.jobs, self.holder]:
-            if job.poll() is None:
-                for process in [*psutil.Process(job.pid).children(recursive=True), job]:
-                    with suppress(psutil.NoSuchProcess):
-                        process.send_signal(signal.SIGKILL)
-                job.wait()
+def torchrun(host: Host, *words: str, log: str) -> subprocess.Popen:
+    options = f"--nnodes 2 --nproc-per-node 1 --rdzv-backend c10d --rdzv-endpoint {NET}.1:29500"
+    options += f" --local-addr {NET}.{host.number + 1} --rdzv-conf is_host={1 - host.number}"
+    return host.start(log, "torch.distributed.run", *options.split(), *words)
 
 
 def finish(jobs: list[subprocess.Popen]) -> None:
@@ -84,7 +42,7 @@ def lose(args: argparse.Namespace, hosts: list[Host], cleanup: ExitStack) -> Non
     def start(name: str, log: str) -> list[subprocess.Popen]:
         words = f"-m nextword_cli train {DATASET} --out s3://nextword/{name} --checkpoint-seconds 1"
         words += f" --max-steps {args.steps}" + "".join(f" --set {each}" for each in args.set)
-        return [host.torchrun(*words.split(), log=log) for host in hosts]
+        return [torchrun(host, *words.split(), log=log) for host in hosts]
 
     finish(start("unbroken", "unbroken"))
     jobs, out = start("model", "first"), Folder.at("s3://nextword/model")
@@ -170,21 +128,10 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--gigabits", type=int, nargs="+", default=[1, 10])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    parser.add_argument("--is-inside", action="store_true", help=argparse.SUPPRESS)
     args, script = parser.parse_args(), os.path.abspath(__file__)
     if "RANK" in os.environ:
         return share_on_a_rank(args)
-    if not args.is_inside:
-        os.execvp("unshare", ["unshare", "--net", sys.executable, *sys.argv, "--is-inside"])
-    sh("ip link set lo up; ip link add switch type bridge; ip link set switch up")
-    sh(f"ip addr add {NET}.254/24 dev switch")
-    args.work.mkdir()
-    stack.HOST, services = f"{NET}.254", stack.Stack(args.work / "stack")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    with ExitStack() as cleanup:
-        services.start(["s3"])
-        cleanup.callback(services.stop)
-        os.environ.update(services.variables)
+    with network(args.work, "s3") as cleanup:
         from nextword.storage.folder import Folder
         from nextword.storage.manifest import open_stored
 
@@ -192,7 +139,7 @@ def main() -> None:
         hosts = [Host(number, args.work, cleanup) for number in (0, 1)]
         if args.trial == "lose":
             return lose(args, hosts, cleanup)
-        return finish([host.torchrun(script, *sys.argv[1:], log="share") for host in hosts])
+        return finish([torchrun(host, script, *sys.argv[1:], log="share") for host in hosts])
 
 
 if __name__ == "__main__":
