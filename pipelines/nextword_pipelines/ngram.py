@@ -26,7 +26,7 @@ from nextword.ngram.estimation.smoothing import smoother_class
 from nextword.ngram.settings import NgramSettings
 from nextword.ngram.tree import layout
 from nextword.ngram.tree.model import NgramModel
-from nextword.safety.from_counts import support_of_counts
+from nextword.safety.from_counts import SharedNgrams, support_of_counts
 from nextword.settings import to_dict
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.large_file import work_folder
@@ -188,6 +188,7 @@ def _estimate(
     if max(settings.min_counts) == 1:  # 8 bytes for each n-gram, and more for its context
         output.require_space(8 * sum(tables.facts["ngrams"][:order]))
     job, codec, unigrams = Estimation.begin(tables, settings, order, output.data, output.scratch)
+    job = replace(job, observer=SharedNgrams.of(tables, output.scratch))
     sizes, smoother = tables.shard_sizes if order > 1 else [], job.smoother
     shards = executor.map(
         "estimate", job.finish_shard, range(len(sizes)), output.scratch, sizes=sizes, unit="tokens"

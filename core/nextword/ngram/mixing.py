@@ -21,7 +21,7 @@ from nextword.ngram.tree.levels import levels_from_records, ngram_records
 from nextword.ngram.tree.model import NgramModel
 from nextword.ngram.tree.sharding import Records, write_scattered
 from nextword.ngram.tree.suffixes import normalising_backoffs, suffix_rows
-from nextword.safety.derived import derived_files
+from nextword.safety.derived import mixed_support
 from nextword.storage.folder import Folder
 from nextword.storage.lineage import Origins
 from nextword.storage.manifest import Stored
@@ -63,7 +63,7 @@ def mix_models(
         is_assumed = all(model.tokenizer_is_assumed for model in models)
         info = layout.described(codec) | {"tokenizer_is_assumed": is_assumed}
         files = codec.save(output.data)
-        files |= derived_files(models, words, len(shards), output, executor)
+        files |= mixed_support(models, words, len(shards), output, executor)
         return layout.commit_model(output, files, unigrams, bounds, shards, layout.Traits(), info)
 
 

@@ -4,8 +4,9 @@ Instead of lowering every count, each new sentence weighs a little more than the
 """
 
 from collections import deque
+from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +16,11 @@ from nextword.query.ranking import Ids
 MOST_SENTENCES, MOST_TOKENS = 8_000, 100_000  # past either, the oldest sentences are dropped
 
 # By the length of a context: the most that it can take of the probability, and the count at which
-# it takes half of that. Longer contexts are as the last.
-SHARES = ((0.1, 100.0), (0.5, 8.0), (0.6, 3.0))
+# it takes half of that. They lie between what suits a new author and what suits the model's own.
+Schedule = Sequence[tuple[float, float]]
+FOR_WORDS = ((0.3, 500.0), (0.5, 12.0), (0.5, 3.0))
+FOR_SUBWORDS = ((0.02, 7.0), (0.25, 2.0), (0.4, 0.7), (0.6, 1.0), (0.3, 0.5))
+FOR_CHARACTERS = ((0.002, 8.0), (0.005, 8.0), (0.02, 0.5), (0.1, 0.3), *[(0.25, 0.4)] * 4)
 _TOTAL = -1  # the key of a context's total among its successors
 _HEAVIEST = 1e100
 
@@ -31,11 +35,13 @@ class Sentence(NamedTuple):
 
 
 class DecayingCounts:
-    def __init__(self, depth: int, half_life: float) -> None:
+    def __init__(self, schedule: Schedule, half_life: float) -> None:
         self.sentences = deque[Sentence]()
         self._tables: dict[Context, dict[int, float]] = {}
-        self._depth, self._growth = depth, 2 ** (1 / half_life)
+        self._schedule, self._depth = schedule, len(schedule) - 1
+        self._growth = 2 ** (1 / half_life)
         self._weight, self._tokens = 1.0, 0
+        self.derived: Any = None  # what the owner works out from `sentences`; `add` clears it
 
     def __contains__(self, word: int) -> bool:
         return word in self._tables.get((), ())
@@ -43,6 +49,7 @@ class DecayingCounts:
     def add(self, text: str, ids: Context) -> list[int]:
         """Count a sentence, and return the words that have left the history with older ones."""
         vars(self).pop("_unigrams", None)
+        self.derived = None
         if self._weight > _HEAVIEST:
             self._rescale()
         self._weight *= self._growth
@@ -89,7 +96,7 @@ class DecayingCounts:
         found, left = [], 1.0
         for start in range(len(recent) + 1):
             if table := self._tables.get(recent[start:]):
-                most, half = SHARES[min(len(recent) - start, len(SHARES) - 1)]
+                most, half = self._schedule[len(recent) - start]
                 factor = left * most / (table[_TOTAL] + half * self._weight)
                 found.append((table, factor))
                 left -= factor * table[_TOTAL]

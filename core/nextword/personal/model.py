@@ -11,9 +11,19 @@ from numpy.typing import NDArray
 
 from nextword.errors import UserError
 from nextword.model import LanguageModel
+from nextword.ngram.top_k import allowed_words
 from nextword.personal.codec import PersonalCodec
-from nextword.personal.counts import Context, DecayingCounts, Shares
+from nextword.personal.counts import (
+    FOR_CHARACTERS,
+    FOR_SUBWORDS,
+    FOR_WORDS,
+    Context,
+    DecayingCounts,
+    Schedule,
+    Shares,
+)
 from nextword.personal.history_file import write_history
+from nextword.personal.whole_words import WholeWords
 from nextword.query.primitives import State
 from nextword.query.ranking import Among, Ids, Logprobs, Outlook, Ranker, best, ids_among
 from nextword.query.recent_words import RecentWords
@@ -29,16 +39,19 @@ class PersonalModel(RecentWords, LanguageModel):
     """A word that the base model lacks is added after its own, and is unknown to it as context."""
 
     codec: PersonalCodec
+    _is_safe = False
 
     def __init__(self, base: LanguageModel, half_life: float = HALF_LIFE) -> None:
         check_range("half_life", half_life, least=10, most=10**9)
         if isinstance(base, PersonalModel):
             raise UserError("This model has a history already; personalise the model beneath it.")
         tokenizer = base.codec.tokenizer
-        super().__init__(base, 8 if tokenizer.name == "char" else 5 if tokenizer.is_subword else 2)
+        spelled = FOR_SUBWORDS if tokenizer.is_subword else FOR_WORDS
+        self._schedule: Schedule = FOR_CHARACTERS if tokenizer.name == "char" else spelled
+        super().__init__(base, len(self._schedule) - 1)
         self.codec = PersonalCodec(tokenizer, ExtendedVocabulary(base.vocabulary))
         self._model, self._half_life, self._lock = base, half_life, threading.RLock()
-        self._counts = DecayingCounts(self._depth, half_life)
+        self._counts = DecayingCounts(self._schedule, half_life)
         self._known_words = len(base.vocabulary)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -68,7 +81,7 @@ class PersonalModel(RecentWords, LanguageModel):
         """Erase a word or a phrase from the history, in any case or accents; or else erase all."""
         with self._lock:
             kept = [] if text is None else [without_phrase(line, text) for line in self.history]
-            counts = DecayingCounts(self._depth, self._half_life)
+            counts = DecayingCounts(self._schedule, self._half_life)
             for line in filter(str.strip, kept):
                 counts.add(line, tuple(self.codec.adding(line)))
             self._counts = counts
@@ -92,7 +105,7 @@ class PersonalModel(RecentWords, LanguageModel):
     def safe(self) -> Self:
         """What the user wrote once is offered to that user. Only the base model withholds."""
         safe = object.__new__(type(self))
-        vars(safe).update(vars(self), base=self.base.safe)
+        vars(safe).update(vars(self), base=self.base.safe, _is_safe=True)
         return safe
 
     @property
@@ -102,6 +115,14 @@ class PersonalModel(RecentWords, LanguageModel):
     @property
     def tokenizer_is_assumed(self) -> bool:
         return self._model.tokenizer_is_assumed
+
+    def own_words(self, k: int, prefix: str, forgives: bool) -> list[tuple[str, float]]:
+        if not (prefix and self._is_safe):
+            return []
+        with self._lock:
+            counts = self._counts
+            counts.derived = counts.derived or WholeWords(counts.sentences, self.codec.tokenizer)
+            return counts.derived.best(k, prefix, forgives)
 
     def _known(self, ids: Ids) -> Ids:
         return np.where(ids < self._known_words, ids, np.uint32(self.vocabulary.unk_id))
@@ -151,17 +172,22 @@ class PersonalModel(RecentWords, LanguageModel):
         self, base: Outlook, words: Ids, shares: Shares, left: float, k: int, among: Among
     ) -> tuple[Ids, Logprobs]:
         """Score the base model's best and the history's, until no other could beat the k-th."""
-        vocabulary, depth = self.vocabulary, 4 * k
-        is_listed = (words != vocabulary.unk_id) & (words != self._eos)
-        if (allowed := ids_among(vocabulary, among)) is not None:
-            is_listed &= np.isin(words, allowed, kind="table")
-            among = allowed[allowed < self._known_words]
-        words, shares = words[is_listed], shares[is_listed]
+        vocabulary, depth = self.vocabulary, 2 * k
+        allowed = ids_among(vocabulary, among)
+        markers = np.array([vocabulary.unk_id, self._eos], np.uint32)
+        chosen = (markers, True) if allowed is None else (np.array(allowed, np.uint32), False)
+        bits = allowed_words(len(vocabulary), *chosen, markers)
+        rows = np.flatnonzero(bits.take(words >> 3, mode="clip") >> (words & 7) & 1)
+        words, shares = words[rows], shares[rows]
+        among = among if allowed is None else allowed[allowed < self._known_words]
+        if not len(words):
+            ids, logprobs = base.best(k, among)
+            return ids, _blend(np.zeros(1), left, logprobs)
         while True:
             (listed, logprobs), top = base.best(depth, among), best(shares, depth)
-            ids = np.union1d(listed, words[top])
-            own, is_own = np.zeros(len(ids)), np.isin(words, ids, kind="table")
-            own[np.searchsorted(ids, words[is_own])] = shares[is_own]
+            ids = np.array(sorted({*listed.tolist(), *words[top].tolist()}), np.uint32)
+            rows = np.searchsorted(words[:-1], ids)
+            own = shares[rows] * (words[rows] == ids)
             blended = _blend(own, left * (ids < self._known_words), base.score(self._known(ids)))
             bound = shares[top[-1]] if len(words) > depth else 0
             bound += left * np.exp(float(logprobs[-1])) if len(listed) == depth else 0
@@ -173,6 +199,5 @@ class PersonalModel(RecentWords, LanguageModel):
 
 def _blend(shares: Shares, left: Shares | float, logprobs: Logprobs) -> Logprobs:
     with np.errstate(divide="ignore"):
-        return np.logaddexp(np.log(shares), np.log(left) + logprobs.astype(np.float64)).astype(
-            np.float32
-        )
+        blended = np.logaddexp(np.log(shares), np.log(left) + logprobs.astype(np.float64))
+    return blended.astype(np.float32)

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nextword.query.ranking import Among, Ranker
-from nextword.query.slips import COSTS_NATS, FOLDED, slip_matches
+from nextword.query.slips import COSTS_NATS, FOLDED, capital_cost, slip_matches
 from nextword.safety.screen import Screen
 from nextword.text.folding import fold
 from nextword.text.vocabulary import Vocabulary
@@ -25,7 +25,7 @@ class Chooser(NamedTuple):
     is_typing: bool = False  # whether to forgive slips in the prefix, and to offer only words
 
     def allows(self, before: str, text: str) -> bool:
-        if self.is_typing and not text.isalpha() and is_punctuation(text):
+        if self.is_typing and is_punctuation(text):
             return False
         return not self.screen or self.screen.allows(before, text)
 
@@ -37,13 +37,14 @@ class Chooser(NamedTuple):
         if not (self.is_typing and prefix):
             return found
         matches, listed = slip_matches(vocabulary, fold(prefix)), {word for _, word, _ in found}
+        depth = 3 * k if prefix[0].isupper() else k  # Some words pay for the capital too.
         for kind, (ids, cost) in enumerate(zip(matches, COSTS_NATS, strict=True)):
             if len(found) >= k and found[k - 1][0] >= -cost:
                 break
             if len(ids) > (len(vocabulary.with_prefix(prefix)) if kind == FOLDED else 0):
-                for score, word, token in self._allowed(vocabulary, ranker, k, ids, before):
+                for score, word, token in self._allowed(vocabulary, ranker, depth, ids, before):
                     if word not in listed:
-                        found.append((score - cost, word, token))
+                        found.append((score - cost - capital_cost(prefix, token), word, token))
                         listed.add(word)
                 found.sort(key=lambda choice: (-choice[0], choice[1]))
         return found[:k]
@@ -53,11 +54,12 @@ class Chooser(NamedTuple):
     ) -> list[Choice]:
         depth, found, seen = k + 4 * (self.is_typing and not len(among)), list[Choice](), 0
         allows = self.allows if self.is_typing else self.screen and self.screen.allows
+        trusts_letters = not self.screen or self.screen.allows_any_letters(before)
         while True:
             ids, scores = ranker(depth, among)
             for score, word in zip(scores.tolist()[seen:], ids.tolist()[seen:], strict=True):
                 token = vocabulary[word]
-                if not allows or allows(before, token):
+                if not allows or (trusts_letters and token.isalpha()) or allows(before, token):
                     found.append((score, word, token))
                     if len(found) == k:
                         return found

@@ -135,6 +135,10 @@ class Predictor(ABC):
         """Return the score that each of `ids` would have as the next token."""
         return self.score_tokens(ids, np.arange(len(ids) + 1), state)
 
+    def own_words(self, k: int, prefix: str, forgives: bool) -> list[tuple[str, float]]:
+        """Return whole words, with their scores, that a search through pieces should not miss."""
+        return []
+
     def draw(
         self, states: Sequence[State], uniforms: Sequence[float]
     ) -> Sequence[int | None] | None:

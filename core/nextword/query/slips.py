@@ -14,9 +14,11 @@ from nextword.text.vocabulary import Vocabulary
 from nextword.text.vocabulary.extended import ExtendedVocabulary
 
 # The kinds of slip. FOLDED is one of case, accent or composition. NEAR is a neighbouring key, two
-# letters swapped, or an apostrophe left out. FAR is any other letter changed, added or left out.
+# letters swapped, a letter doubled, or an apostrophe left out. FAR is any other letter changed,
+# added or left out.
 FOLDED, NEAR, FAR = range(3)
-COSTS_NATS = (1.0, 5.0, 7.0)
+COSTS_NATS = (0.1, 5.7, 8.5)
+_CAPITAL_NATS = 5.0  # A capital is rarely typed by mistake.
 
 _LEAST_LETTERS = 3  # with fewer, nearly every word is one slip away
 _MOST_RANGES = 2048
@@ -41,6 +43,13 @@ def _neighbours() -> NDArray[np.bool_]:
 _NEIGHBOURS = _neighbours()
 
 
+def capital_cost(prefix: str, word: str) -> float:
+    """Return what a word pays for lacking the capital of a prefix that is not all in capitals."""
+    return _CAPITAL_NATS * (
+        word[:1].islower() and prefix[:1].isupper() and not prefix[1:].isupper()
+    )
+
+
 def may_slip(typed: str) -> bool:
     """Whether a typo is looked for in a folded prefix. A digit or a Han character is meant."""
     if len(typed) < _LEAST_LETTERS or typed[-1] in ".,!?":
@@ -62,7 +71,7 @@ def corrections(typed: str, text: str) -> Iterator[tuple[str, float]]:
         (head + rest[:1] + wrong + rest[1:], NEAR),
         (head + meant + rest, NEAR if is_near else FAR),
         (head + meant + wrong + rest, NEAR if meant == "'" else FAR),
-        (head + rest, FAR),
+        (head + rest, NEAR if head[-1:] == wrong else FAR),
     ):
         if prefix.startswith(text) or text.startswith(prefix):
             yield prefix, COSTS_NATS[kind]
@@ -94,8 +103,9 @@ class FoldedIndex:
         count = _find(self._codes, self._starts, codes, may_slip(typed), _NEIGHBOURS, ranges)
         parts, ends = [[self._ids[:0]] for _ in COSTS_NATS], [0] * len(COSTS_NATS)
         for first, end, kind in sorted(ranges[:count].tolist()):
-            parts[kind].append(self._ids[max(first, ends[kind]) : end])
-            ends[kind] = max(ends[kind], end)
+            if end > (done := ends[kind]):
+                parts[kind].append(self._ids[first if first > done else done : end])
+                ends[kind] = end
         return [np.concatenate(own) for own in parts]
 
 
@@ -170,17 +180,13 @@ def _find(
     found: Rows,
 ) -> int:
     """Fill `found` with the first row, the end and the kind of each range; return their number."""
-    first, end, folded, near, far = (
-        np.int64(0),
-        len(starts),
-        np.int64(FOLDED),
-        np.int64(NEAR),
-        np.int64(FAR),
-    )
+    first, end = np.int64(0), len(starts)
+    folded, near, far = np.int64(FOLDED), np.int64(NEAR), np.int64(FAR)
     count = _add(codes, starts, (first, end, first), typed, folded, found, first)
     for at in range(len(typed) if slips else 0):
         key, rest = np.int64(typed[at]), typed[at + 1 :]
-        count = _add(codes, starts, (first, end, at), rest, far, found, count)
+        kind = near if at and typed[at - 1] == key else far
+        count = _add(codes, starts, (first, end, at), rest, kind, found, count)
         child = _bound(codes, starts, first, end, at, np.int64(1))
         while child < end:
             meant = np.int64(codes[starts[child] + at])

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from nextword.query.choosing import Chooser
 from nextword.query.primitives import Predictor, State
 from nextword.query.ranking import Logprobs, best
-from nextword.query.slips import COSTS_NATS, FOLDED, corrections, may_slip
+from nextword.query.slips import COSTS_NATS, FOLDED, capital_cost, corrections, may_slip
 from nextword.text.codec import Codec
 from nextword.text.folding import fold
 from nextword.text.tokenizers import Tokenizer
@@ -95,6 +95,9 @@ def best_spelled_words(
     follows_word = bool(word_tail(before.removesuffix(" ")))
     spelled = fold if forgives else str
     found: dict[str, Word] = {}
+    for text, logprob in model.own_words(k, prefix, forgives):
+        if text not in found and chooser.allows(before, text):
+            found[text] = Word(logprob, logprob, _ids_after_a_word(model.codec, text))
     frontier: list[_Node] = []
     typed = spelled(prefix)
     nodes, states = [_Node(0.0, (), "", typed, forgives and may_slip(typed), None)], [state]
@@ -103,7 +106,7 @@ def best_spelled_words(
             rest = node.prefix[len(spelled(node.text)) :]
             if node.text and not rest and chooser.allows(before, node.text):
                 is_folded = node.prefix == typed and not node.text.startswith(prefix)
-                cost = node.cost + COSTS_NATS[FOLDED] * is_folded
+                cost = node.cost + COSTS_NATS[FOLDED] * is_folded + capital_cost(prefix, node.text)
                 word = Word(_end_logprob(pieces, node, row) - cost, -cost, node.ids)
                 found[node.text] = max(word, found.get(node.text, word))
             allowed = _may_follow(pieces, node, rest, follows_word)
@@ -125,6 +128,11 @@ def best_spelled_words(
         last = np.array([node.ids[-1] for node in nodes], np.uint32)
         states = model.advance([node.parent for node in nodes], last)
     return words
+
+
+def _ids_after_a_word(codec: Codec, word: str) -> tuple[int, ...]:
+    ids, offsets, _, _ = codec.encode(["a", f"a {word}"], False)
+    return tuple(ids[2 * offsets[1] :].tolist())
 
 
 def _agree(texts: NDArray[np.str_], rest: str) -> NDArray[np.bool_]:

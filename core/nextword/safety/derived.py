@@ -1,88 +1,152 @@
-"""Passes support and blocked words on to an n-gram model that is pruned or mixed from others.
+"""Passes support and blocked words on to an n-gram model that is pruned, mixed or quantised.
 
 Its tables answer only for the n-grams that it lists, so they need one bit for each.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
+from numba import uint64
 
 from nextword.executor import Executor
 from nextword.jit import kernel
-from nextword.ngram.tree.layout import read_shard
-from nextword.ngram.tree.levels import ngram_records
+from nextword.jit.byte_ops import mix
+from nextword.ngram.tree.layout import Index, Level, read_shard
+from nextword.ngram.tree.levels import context_records, ngram_records
 from nextword.ngram.tree.model import NgramModel
 from nextword.ngram.tree.sharding import Records
+from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.query.ranking import Ids
 from nextword.safety.blocking import BlockList, merged_lists
-from nextword.safety.repeats import extend_hashes
-from nextword.safety.support import Mask, Support, is_lone
-from nextword.safety.table import HASH_BITS, SEED, Entries
-from nextword.safety.writing import TableJob, with_root
+from nextword.safety.support import Mask, Support, copied, is_lone
+from nextword.safety.table import HASH_BITS, SEED, Entries, value_of
+from nextword.safety.writing import executor_for, gather_tables, scatter, with_root
 from nextword.storage.folder import FileEntry, Folder
 from nextword.storage.output import Output
 from nextword.text.vocabulary import Vocabulary
-from nextword.text.vocabulary.word_table import ABSENT
+from nextword.text.vocabulary.word_table import ABSENT, Keys
+
+Files = dict[str, FileEntry]
+Marker = Callable[[Sequence[Level], int], Mask]  # whether each n-gram of a depth is lone
 
 
-class _Source(NamedTuple):
-    support: Support | None
-    ids: Ids  # its own, or ABSENT, for each word of the new model
-    member: NgramModel | None  # if it may lack some of the new model's n-grams
+def pruned_support(
+    model: UnopenedModel, words: Vocabulary, shards: int, output: Output, executor: Executor
+) -> Files:
+    """Write the files for what is kept of a model, whose `shards` are in `output.data`."""
+    return _repacked(model, words, output.data, shards, output, executor)
 
 
-def derived_files(
-    models: Sequence[Any], words: Vocabulary, shards: int, output: Output, executor: Executor
-) -> dict[str, FileEntry]:
-    """Write the files for the model whose `shards` are in `output.data`.
+def quantized_support(model: UnopenedModel, output: Output, executor: Executor) -> Files:
+    if (support := Support.of(model.stored, model.vocabulary)) and support.bits == 1:
+        return copied(model.stored, output.data)
+    return _repacked(model, model.vocabulary, model.stored.data, model.shards, output, executor)
 
-    A word or an n-gram is lone unless one of `models` lists it and does not hold it to be lone.
-    Several must be `NgramModel`s. Of a single one, only the folder and the words are read.
-    """
-    files = merged_lists([BlockList.of(model.stored) for model in models]).write(output.data)
-    supports = [Support.of(model.stored, model.vocabulary) for model in models]
-    if not any(supports):
+
+def mixed_support(
+    models: Sequence[NgramModel], words: Vocabulary, shards: int, output: Output, executor: Executor
+) -> Files:
+    """A word or an n-gram is lone unless a member lists it and does not hold it to be lone."""
+    files = merged_lists([model.blocked for model in models]).write(output.data)
+    if not any(model.support for model in models):
         return files
-    sources, lone_words = [], np.ones(len(words), bool)
-    for model, support in zip(models, supports, strict=True):
-        own = _own_ids(model.vocabulary, words)
-        sources.append(_Source(support, own, model if models[1:] else None))
-        lone_words[own != ABSENT] &= support.lone_words[own[own != ABSENT]] if support else False
-    listing = partial(_entries, sources, words.table[1], output.data)
-    written = TableJob(listing, shards, 1, output.data, output.scratch).run(executor)
+    members, lone_words = [], np.ones(len(words), bool)
+    for model in models:
+        ids = model.vocabulary.lookup(words.spellings, ABSENT)
+        ids[words.unk_id] = model.vocabulary.unk_id
+        members.append((model, ids))
+        has = ids != ABSENT
+        lone_words[has] &= model.support.lone_words[ids[has]] if model.support else False
+    marker = partial(_lone_in_all, members)
+    written = _tables(words, output.data, shards, marker, np.asarray, output, executor)
     return files | with_root(output.data, written, lone_words, 1, max(m.order for m in models))
 
 
-def _own_ids(own: Vocabulary, words: Vocabulary) -> Ids:
-    ids = own.lookup(words.spellings, ABSENT)
-    ids[words.unk_id] = own.unk_id
-    return ids
+def _repacked(
+    model: UnopenedModel,
+    words: Vocabulary,
+    tree: Folder,
+    shards: int,
+    output: Output,
+    executor: Executor,
+) -> Files:
+    files = BlockList.of(model.stored).write(output.data)
+    if not (support := Support.of(model.stored, model.vocabulary)):
+        return files
+    written = _tables(words, tree, shards, None, partial(_marked, support), output, executor)
+    lone_words = support.lone_words[model.vocabulary.lookup(words.spellings)]
+    return files | with_root(output.data, written, lone_words, 1, model.order)
 
 
-def _entries(sources: Sequence[_Source], keys: Entries, data: Folder, shard: int) -> Entries:
-    levels, entries = read_shard(data, shard), [np.empty(0, np.uint64)]
-    for depth in range(1, len(levels) + 1):
-        records = ngram_records(levels, depth)
-        hashes, are_lone = np.full(records.shape[1], SEED), np.ones(records.shape[1], bool)
-        for ids in records:
-            extend_hashes(hashes, keys.take(ids))
-        for support, own, member in sources:
-            if not member or depth < member.order:
-                are_lone &= _lacks_support(support, member, own.take(records))
-        entries.append(hashes & HASH_BITS | are_lone)
-    return np.concatenate(entries)
+def _tables(
+    words: Vocabulary,
+    tree: Folder,
+    shards: int,
+    marker: Marker | None,
+    finish: Callable[[Entries], Entries],
+    output: Output,
+    executor: Executor,
+) -> list[FileEntry]:
+    task, tasks = partial(_list_shard, words.table[1], tree, marker, output.scratch), range(shards)
+    listed = executor_for(tasks, executor).map("list support", task, tasks, output.scratch)
+    return gather_tables(shards, sum(listed), 1, finish, output, executor)
 
 
-def _lacks_support(support: Support | None, member: NgramModel | None, records: Ids) -> Mask:
-    lacks = (records == ABSENT).any(axis=0)
-    if member:
-        records[:, lacks] = member.vocabulary.unk_id
-        lacks |= member.tree.score_records(records.view(np.int32))[1] < len(records)
-    if support:
-        _add_lone(support.address, records, np.empty(len(records) - 1, np.uint32), lacks)
-    return lacks
+def _list_shard(
+    keys: Keys, tree: Folder, marker: Marker | None, scratch: Folder, shard: int
+) -> int:
+    levels = read_shard(tree, shard)
+    entries, start = np.empty(sum(len(level.successors) for level in levels), np.uint64), 0
+    for depth, level in enumerate(levels, 1):
+        own = entries[start : (start := start + len(level.successors))]
+        contexts = context_records(levels, depth, np.arange(len(level.words)))
+        _hash_level(contexts, level.first_successor, level.successors, keys, own)
+        if marker:
+            own |= marker(levels, depth)
+    scatter(scratch, shard, entries)
+    return len(entries)
+
+
+def _marked(support: Support, entries: Entries) -> Entries:
+    _mark(support.address, entries)
+    return entries
+
+
+def _lone_in_all(
+    members: Sequence[tuple[NgramModel, Ids]], levels: Sequence[Level], depth: int
+) -> Mask:
+    records = ngram_records(levels, depth)
+    are_lone = np.ones(records.shape[1], bool)
+    for model, ids in members:
+        if depth < model.order:
+            lacks = ((own := ids.take(records)) == ABSENT).any(axis=0)
+            own[:, lacks] = model.vocabulary.unk_id
+            lacks |= model.tree.score_records(own.view(np.int32))[1] <= depth
+            if model.support:
+                _add_lone(model.support.address, own, np.empty(depth, np.uint32), lacks)
+            are_lone &= lacks
+    return are_lone
+
+
+@kernel
+def _hash_level(
+    contexts: Records, first_successor: Index, successors: Index, keys: Keys, hashes: Entries
+) -> None:
+    last = uint64(len(keys) - 1)
+    for node in range(contexts.shape[1]):
+        for row in range(first_successor[node], first_successor[node + 1]):
+            hashed = mix(SEED, keys[min(uint64(successors[row]), last)])
+            for back in range(len(contexts)):
+                hashed = mix(hashed, keys[min(uint64(contexts[back, node]), last)])
+            hashes[row] = hashed & HASH_BITS
+
+
+@kernel
+def _mark(support: int, entries: Entries) -> None:
+    """Give the lone n-grams the value 1. Sorted hashes read the tables one after another."""
+    for at in range(len(entries)):
+        entries[at] |= uint64(value_of(support, entries[at]) != 0)
 
 
 @kernel

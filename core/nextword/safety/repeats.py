@@ -12,7 +12,7 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
-from nextword.arrays.hashes import Hashes, distinct, is_among
+from nextword.arrays.hashes import Hashes, distinct
 from nextword.executor import Executor
 from nextword.jit import allocating_kernel, kernel
 from nextword.jit.byte_ops import frozen, mix
@@ -54,16 +54,19 @@ class Repeats(NamedTuple):
         """The highest count that one sentence can account for."""
         return int((self.entries & VALUE_BITS).max(initial=1)) * int(self.units.max())
 
-    def are_repeats(self, counted: Entries) -> Mask:
-        """Whether each n-gram's count is that of a sentence which repeats it. See `with_counts`."""
-        found = np.zeros(len(counted), bool)
-        if len(counted):
-            ends = np.array([counted.min() & HASH_BITS, counted.max() | VALUE_BITS])
-            own = self.entries[slice(*np.searchsorted(self.entries, ends, "right"))]
-            for unit in self.units.astype(np.uint64):
-                scaled = own & HASH_BITS | (own & VALUE_BITS) * unit & VALUE_BITS
-                found |= is_among(counted, np.sort(scaled))
-        return found
+    def places_in(self, counted: Entries) -> NDArray[np.int64]:
+        """Return where a count is that of a sentence which repeats its n-gram.
+
+        `counted` must be sorted, and is as `with_counts` gives it.
+        """
+        if not len(counted):
+            return np.empty(0, np.int64)
+        ends = np.array([counted[0] & HASH_BITS, counted[-1] | VALUE_BITS])
+        own = self.entries[slice(*np.searchsorted(self.entries, ends, "right"))]
+        units = self.units.astype(np.uint64)[:, None]
+        scaled = own & HASH_BITS | (own & VALUE_BITS) * units & VALUE_BITS
+        places = np.searchsorted(counted, scaled).clip(max=len(counted) - 1)
+        return places[counted[places] == scaled]
 
     def lone_words(self, vocabulary: Vocabulary, counts: Counts) -> Mask:
         """Whether each word occurs in one sentence only. The markers never count as lone."""
@@ -71,7 +74,8 @@ class Repeats(NamedTuple):
         words = np.flatnonzero(~is_lone & (counts > 1) & (counts <= self.most))
         hashes = np.full(len(words), SEED)
         extend_hashes(hashes, vocabulary.table[1][words])
-        is_lone[words] = self.are_repeats(with_counts(hashes, counts[words], self.most))
+        order = np.argsort(counted := with_counts(hashes, counts[words], self.most))
+        is_lone[words[order[self.places_in(counted[order])]]] = True
         is_lone[[vocabulary.unk_id, vocabulary.bos_id, vocabulary.eos_id]] = False
         return is_lone
 
@@ -120,36 +124,59 @@ def _write_repeats(order: int, scratch: Folder, task: tuple[int, tuple[Folder, l
     index, (data, names) = task
     words = Vocabulary.load(data)
     ids = np.concatenate([read_shard(data, name, len(words)) for name in names])
-    entries = _repeats(frozen(ids), words.table[1], words.eos_id, order)
+    keys, ends = words.table[1], np.append(np.flatnonzero(ids == words.eos_id) + 1, len(ids))
+    longest = int(np.diff(ends, prepend=0).max())
+    pairs = np.zeros(1 << max(4 * longest, 4096).bit_length(), np.int32)
+    tallies = np.zeros((len(words), 3), np.int32)
+    entries = _repeats(frozen(ids), ends, longest, keys, order, pairs, tallies)
+    alone = np.flatnonzero((tallies[:, 0] > 1) & (tallies[:, 1] == 1))
+    extend_hashes(hashes := np.full(len(alone), SEED), keys[alone])
+    entries = np.append(entries, with_counts(hashes, tallies[alone, 0].astype(np.int64), len(ids)))
     scratch.write_arrays(name := f"repeats/{index}", {"entries": distinct(entries)})
     return name
 
 
 @allocating_kernel
-def _repeats(ids: Ids, keys: Keys, eos: int, order: int) -> Entries:
-    """Return an entry for each n-gram that a sentence holds more than once.
+def _repeats(
+    ids: Ids,
+    ends: NDArray[np.int64],
+    longest: int,
+    keys: Keys,
+    order: int,
+    pairs: NDArray[np.int32],
+    tallies: NDArray[np.int32],
+) -> Entries:
+    """Return an entry for each n-gram of two words or more that a sentence holds more than once.
 
-    Only a repeated n-gram can end a longer one that is repeated, so few positions stay in play.
+    `tallies` gains each word's count, its number of sentences, and the end of the last of those.
+    `pairs` is a hash table of where the sentence's bigrams end. An earlier place is a free slot.
     """
-    size = len(ids)  # only the pages that are written take memory
-    found, total = np.empty(size * order // 2 + 1, np.uint64), 0
-    places, slots = np.empty(size + 2, np.int64), np.empty(size, np.int64)
-    hashes, listed = np.empty(size, np.uint64), np.empty(4 * size, np.uint64)
-    counts, first_seen = np.empty(4 * size, np.int32), np.zeros(len(keys), np.int32)
-    start = live = 0
-    for at in range(size):
-        # `first_seen` is a word's first position in its sentence, plus 1, or minus that once the
-        # position is in `places`.
-        seen = first_seen[ids[at]]
-        is_again = abs(seen) > start
-        places[uint64(live)], places[uint64(live + 1)] = at, seen - 1
-        live += is_again + (seen > start)
-        first_seen[ids[at]] = -abs(seen) if is_again else at + 1
-        if ids[at] != eos and at + 1 < size:
-            continue
+    found, total = np.empty(len(ids) * order // 2 + 1, np.uint64), 0  # only written pages count
+    places, slots = np.empty(longest + 2, np.int64), np.empty(longest, np.int64)
+    hashes, listed = np.empty(longest, np.uint64), np.empty(4 * longest, np.uint64)
+    counts, is_placed = np.empty(4 * longest, np.int32), np.zeros(len(ids), np.bool_)
+    start, last_pair = 0, uint64(len(pairs) - 1)
+    for end in ends:
+        live, before = 0, uint64(len(keys))
+        for at in range(start, end):
+            word = uint64(ids[uint64(at)])
+            tallies[word, 0] += 1
+            tallies[word, 1] += tallies[word, 2] != end
+            tallies[word, 2] = end
+            pair = (before << uint64(32) | word) * SEED >> uint64(32) & last_pair
+            while pairs[pair] > start:
+                seen = uint64(pairs[pair])
+                if ids[seen] == word and ids[seen - uint64(1)] == before:
+                    places[live], places[live + 1] = at, seen
+                    live, is_placed[seen] = live + 2 - is_placed[seen], True
+                    break
+                pair = pair + uint64(1) & last_pair
+            else:
+                pairs[pair] = at
+            before = word
         for row in range(live):
-            hashes[row] = SEED
-        for depth in range(order):
+            hashes[row] = mix(SEED, keys[ids[places[row]]])
+        for depth in range(1, order):  # Only a repeated n-gram can end a longer one that repeats.
             if live < 2:
                 break
             mask, kept = 3, 0
@@ -172,5 +199,5 @@ def _repeats(ids: Ids, keys: Keys, eos: int, order: int) -> Entries:
                 places[uint64(kept)], hashes[uint64(kept)] = places[row], hashes[row]
                 kept += (abs(count) > 1) & (places[row] - depth > start)
             live = kept
-        start, live = at + 1, 0
+        start = end
     return found[:total]

@@ -24,6 +24,10 @@ class Screen:
             lists.append(given)
         return cls(lists, not raw) if lists or not raw else None
 
+    def allows_any_letters(self, before: str) -> bool:
+        """Whether every word of letters alone may follow `before`, so that none needs a check."""
+        return not self._lists and "@" not in before
+
     def allows(self, before: str, text: str) -> bool:
         """Whether whole words may follow `before`, which ends with any space between the two."""
         if self._keeps_secrets and ("@" in before or not text.isalpha()):

@@ -1,20 +1,22 @@
 """Writes a model's support in two phases: tasks list entries, then each file gathers its own."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from pyarrow import fs
 
 from nextword.executor import Executor, ThreadExecutor
 from nextword.safety.support import ROOT_FILE, Mask, tables_name
 from nextword.safety.table import Entries, build_table
 from nextword.storage.folder import FileEntry, Folder
+from nextword.storage.output import Output
 
 _TABLE_ENTRIES = 1 << 15
 _FILE_ENTRIES = 1 << 20
 _MOST_FILES = 1024
+
+Finish = Callable[[Entries], Entries]
 
 
 def _cuts(entries: Entries, parts: int, first: int = 0, last: int | None = None) -> list[int]:
@@ -57,45 +59,42 @@ def executor_for(tasks: Sequence[Any], executor: Executor) -> Executor:
     return executor if len(tasks) > 1 else ThreadExecutor(1)
 
 
-@dataclass(frozen=True)
-class TableJob:
-    entries_of: Callable[[int], Entries]  # lists one shard's entries, in any order
-    shards: int
-    bits: int
-    data: Folder
-    scratch: Folder
-    finish: Callable[[Entries], Entries] = np.asarray  # may drop or change a file's sorted entries
+def scatter(scratch: Folder, shard: int, entries: Entries) -> None:
+    """Sort a shard's entries in place, and leave them for `gather_tables`."""
+    entries.sort()
+    with scratch.create(f"support/{shard}") as stream:
+        stream.write(np.array(_cuts(entries, _MOST_FILES), np.int64))
+        stream.write(entries)
 
-    def run(self, executor: Executor) -> list[FileEntry]:
-        tasks = range(self.shards)
-        listed = executor_for(tasks, executor).map(
-            "list support", self.scatter, tasks, self.scratch, unit="shards"
-        )
-        files = min(_parts(sum(listed), _FILE_ENTRIES), _MOST_FILES)
-        tables = _parts(sum(listed) // files, _TABLE_ENTRIES)
-        ranges = [(index, files, tables) for index in range(files)]
-        return executor_for(ranges, executor).map(
-            "store support", self.gather, ranges, self.scratch, unit="files"
-        )
 
-    def scatter(self, shard: int) -> int:
-        entries = self.entries_of(shard)
-        entries.sort()
-        with self.scratch.create(f"support/{shard}") as stream:
-            stream.write(np.array(_cuts(entries, _MOST_FILES), np.int64))
-            stream.write(entries)
-        return len(entries)
+def gather_tables(
+    shards: int, entries: int, bits: int, finish: Finish, output: Output, executor: Executor
+) -> list[FileEntry]:
+    """Write the files for about this many `entries`. `finish` may drop or change sorted ones."""
+    files = min(_parts(entries, _FILE_ENTRIES), _MOST_FILES)
+    sizes = files, _parts(entries // files, _TABLE_ENTRIES)
+    task = partial(_gather, output.scratch, shards, finish, output.data, bits, *sizes)
+    executor = executor_for(range(files), executor)
+    return executor.map("store support", task, range(files), output.scratch, unit="files")
 
-    def gather(self, task: tuple[int, int, int]) -> FileEntry:
-        index, files, _ = task
-        scratch, step, parts = self.scratch, _MOST_FILES // files, [np.empty(0, np.uint64)]
-        filesystem = fs.LocalFileSystem() if scratch.is_local else scratch.filesystem
-        for shard in range(self.shards):
-            with filesystem.open_input_file(scratch.path(f"support/{shard}")) as source:
-                cuts = np.frombuffer(source.read_at(8 * (step + 1), 8 * index * step), np.int64)
-                if size := int(cuts[-1] - cuts[0]):
-                    content = source.read_at(8 * size, 8 * (_MOST_FILES + 1 + int(cuts[0])))
-                    parts.append(np.frombuffer(content, np.uint64))
-        entries = np.concatenate(parts)
-        entries.sort()
-        return write_tables(self.data, self.finish(entries), self.bits, *task)
+
+def _gather(
+    scratch: Folder,
+    shards: int,
+    finish: Finish,
+    data: Folder,
+    bits: int,
+    files: int,
+    tables: int,
+    index: int,
+) -> FileEntry:
+    step, parts = _MOST_FILES // files, [np.empty(0, np.uint64)]
+    for shard in range(shards):
+        with scratch.open(f"support/{shard}") as source:
+            cuts = np.frombuffer(source.read_at(8 * (step + 1), 8 * index * step), np.int64)
+            if size := int(cuts[-1] - cuts[0]):
+                content = source.read_at(8 * size, 8 * (_MOST_FILES + 1 + int(cuts[0])))
+                parts.append(np.frombuffer(content, np.uint64))
+    entries = np.concatenate(parts)
+    entries.sort()
+    return write_tables(data, finish(entries), bits, index, files, tables)

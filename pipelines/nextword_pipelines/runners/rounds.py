@@ -18,7 +18,7 @@ from nextword.executor import Executor, Job, RecordedCall, ThreadExecutor
 from nextword.progress import collected_notes
 from nextword.storage.staging import boot_id, on_behalf_of
 
-MOST_PHASES = 21  # that `ngram` can have, with every option, on a corpus of terabytes
+MOST_PHASES = 20  # that `ngram` can have, with every option, on a corpus of terabytes
 _MOST_GROUPS = 4096  # of tasks in one round; each carries a copy of the phase's function
 
 Keyed = tuple[int, Any]

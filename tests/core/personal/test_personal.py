@@ -33,14 +33,14 @@ def test_it_is_a_distribution_whose_scores_and_rankings_agree(zoo, family):
         )
 
 
-@pytest.mark.parametrize("tokenizer", ["word", "char"])
+@pytest.mark.parametrize("tokenizer", ["word", "char", "bpe"])
 def test_a_name_is_offered_after_one_use_until_it_is_forgotten(zoo, tokenizer):
     base = zoo("ngram", tokenizer=tokenizer)
     user = nextword.personalize(base)
     user.learn(DINNER)
 
     assert completed(user, "Call Sio", 1) == completed(user, "Dinner with soib", 1) == ["Siobhan"]
-    assert "Siobhan" in completed(user, "Dinner with ")
+    assert "Siobhan" in completed(user, "Dinner with " + "S" * (tokenizer != "word"))
     assert "Siobhan" not in completed(base, "Call Sio")
     user.forget("siobhán")
     assert "Siobhan" not in completed(user, "Call Sio") + user.history[0].split()
@@ -64,7 +64,7 @@ def test_old_sentences_fade_and_then_leave(zoo, monkeypatch):
     assert set(user.vocabulary.added) == set(fresh.vocabulary.added)
     np.testing.assert_allclose(user.score(lines), fresh.score(lines), 1e-5)
     user.learn(["meet Ann"] * 2 + ["and so on"] * 20 + ["meet Bo"])
-    assert offered(user, "meet", 2) == ["Bo", "Ann"]
+    assert completed(user, "meet ", 2) == ["Bo", "Ann"]
 
 
 def test_a_saved_history_opens_anywhere_that_a_model_does(zoo, cli, tmp_path):

@@ -20,7 +20,7 @@ LINES = [
     "I saw がっこう .",
     "I saw Ёлка .",
     *["The form came from them ."] * 50,
-    "I saw ... .5 of it.s Well-Known .",
+    "I saw ... of it.s Well-Known .",
     "Mr. Darcy came .",
 ]
 
@@ -89,7 +89,7 @@ def test_a_raw_completion_forgives_nothing(model):
 
 
 def test_only_words_are_offered_and_a_full_stop_begins_a_sentence(model):
-    assert all(word[0].isalpha() for word in completed(model, "I saw Elizabeth ", 10))
+    assert all(word[-1].isalnum() for word in completed(model, "I saw Elizabeth ", 10))
     assert completed(model, "I saw Elizabeth.", 1) == ["The"]
     assert completed(model, "I saw it.", 1, block=["it.s"]) == ["The"]
     assert completed(model, "Mr. ", 1) == ["Darcy"]

@@ -1,5 +1,6 @@
 """Turns count tables into a model: the unigrams first, and then each shard on its own."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -41,6 +42,7 @@ class Estimation:
     bounds: Bounds  # the model's
     data: Folder
     scratch: Folder
+    observer: Callable[[int, list[CountLevel]], None] | None = None  # of each shard's counts
 
     @classmethod
     def begin(
@@ -99,6 +101,8 @@ class Estimation:
         """Return the shard's levels, and for each a mask of the n-grams that the model lists."""
         smoother, levels, listed = self.smoother, [], []
         tables = count_tables.read_count_shard(self.tables, shard, smoother.order)
+        if self.observer:
+            self.observer(shard, tables)
         probs, shared = unigrams[tables[0].successors], dict[Context, _Node]()
         for depth, table in enumerate(tables[1:], 1):
             order, firsts = depth + 1, table.first_successor

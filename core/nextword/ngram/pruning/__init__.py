@@ -21,7 +21,7 @@ from nextword.ngram.tree import flat_ngrams, layout
 from nextword.ngram.tree.layout import Level
 from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.progress import note
-from nextword.safety.derived import derived_files
+from nextword.safety.derived import pruned_support
 from nextword.settings import to_dict
 from nextword.storage.folder import Folder
 from nextword.storage.lineage import Origins
@@ -226,7 +226,7 @@ class _Job:
         if is_last:
             slabs.clear(self._executor)
         files = codec.save(output.data)
-        files |= derived_files([model], codec.vocabulary, len(shards), output, self._executor)
+        files |= pruned_support(model, codec.vocabulary, len(shards), output, self._executor)
         info = flat_ngrams.inherited(model) | layout.described(codec)
         return layout.commit_model(output, files, unigrams, bounds, shards, model.traits, info)
 

@@ -27,13 +27,13 @@ from nextword.ngram.tree.levels import owners_of
 from nextword.ngram.tree.sharding import MAX_SHARDS
 from nextword.ngram.tree.suffixes import suffix_rows
 from nextword.ngram.tree.unopened import UnopenedModel
-from nextword.safety.support import copied
+from nextword.safety.derived import quantized_support
 from nextword.storage.folder import FileEntry, Folder
 from nextword.storage.lineage import Origins
 from nextword.storage.manifest import Stored
 from nextword.storage.output import Output
 
-QUANTIZING_PHASES = 5
+QUANTIZING_PHASES = 7
 SHARD_NGRAMS = 1 << 20
 _SCRATCH_BYTES = 28  # for each n-gram, with the trie itself
 _CODEBOOK_SAMPLES = 1 << 19  # over all orders
@@ -66,7 +66,7 @@ def quantize_model(model: UnopenedModel, out: Folder, executor: Executor) -> Sto
         root = {"logprobs": model.unigrams, "codebooks": books_array.ravel(), "heads": heads}
         files = {trie_shard_name(shard): entry for shard, entry in enumerate(written)}
         files[ROOT_FILE] = output.data.write_arrays(ROOT_FILE, root)
-        files |= model.codec.save(output.data) | copied(model.stored, output.data)
+        files |= model.codec.save(output.data) | quantized_support(model, output, executor)
         info = {"order": order, "ngrams": counts[:order], "smoothing": model.traits.smoothing}
         return output.commit(files, info | flat_ngrams.inherited(model))
 

@@ -147,8 +147,14 @@ def best_words(
                 if (rank > heap[0]) & is_set(allowed, word):
                     _offer(heap, rank, word, lists, at, support, history)
 
-    weight = weights[-1]
-    for block in range((words + PEAK_BLOCK - 1) // PEAK_BLOCK):
+    weight, is_few = weights[-1], not is_all and len(among) < len(peaks) // 8
+    for candidate in among[: len(among) * is_few]:
+        word = int64(candidate)
+        if is_set(allowed, word):
+            rank = rank_of(weight + (0.0 if is_floor else lookup.unigram(tree, word)), word)
+            if rank > heap[0]:
+                _offer(heap, rank, word, lists, len(lists), support, history)
+    for block in range(0 if is_few else (words + PEAK_BLOCK - 1) // PEAK_BLOCK):
         first = block * PEAK_BLOCK
         peak = 0.0 if is_floor else np.float64(peaks[block])
         if rank_of(weight + peak, first) <= heap[0]:

@@ -23,6 +23,7 @@ UNKNOWN_SPELLINGS = (UNK, "<UNK>", "[unk]", "[UNK]")
 Words: TypeAlias = Iterable[str] | pa.Array | pa.ChunkedArray | Spellings
 
 _WORDS_FILE, _INDEX_FILE = "vocabulary.arrow", "vocabulary-index.arrow"
+_RECENT_WORDS = 1 << 14
 
 
 def marker_table() -> WordTable:
@@ -47,6 +48,7 @@ class Vocabulary(Sequence[str]):
         self.spellings = Spellings(offsets, text)
         self.unk_id, self.bos_id, self.eos_id = map(int, markers)
         self._by_spelling = frozen(by_spelling)
+        self._recent: dict[int, str] = {}  # Decoding ten words takes as long as finding them.
 
     @classmethod
     def from_words(cls, words: Words, unk: str | None = None) -> "Vocabulary":
@@ -106,8 +108,12 @@ class Vocabulary(Sequence[str]):
     def __getitem__(self, index: int | slice) -> str | list[str]:
         if isinstance(index, slice):
             return [self[word] for word in range(len(self))[index]]
-        word = range(len(self))[operator.index(index)]
-        return self.spellings.spelling(word).decode(errors="replace")
+        if (text := self._recent.get(index)) is None:
+            if len(self._recent) >= _RECENT_WORDS:
+                self._recent.clear()
+            word = range(len(self))[operator.index(index)]
+            text = self._recent[word] = self.spellings.spelling(word).decode(errors="replace")
+        return text
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.words.to_pylist())
