@@ -3,23 +3,27 @@
 The steps and their order are those of each tool, so that its perplexities come out the same.
 """
 
+import math
+import re
 import unicodedata
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import cache
-from itertools import chain, pairwise
+from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nextword.ngram.arpa import NATS_PER_LOG10
 from nextword.query.document_scores import Sums
 from nextword.query.primitives import Predictor
-from nextword.text.tokenizers import Tokenizer
-from nextword.text.tokenizers.characters import normalized
+from nextword.text.codec import Encoded
+from nextword.text.strings import Ints
 from nextword.text.tokenizers.properties import pattern
+from nextword.text.tokenizers.segmenters import SentencePiece
+from nextword.text.vocabulary import Vocabulary, Words
+from nextword.text.vocabulary.spellings import Spellings
+from nextword.text.vocabulary.word_table import Ids
 
-_PUNCTUATION = {  # each ASCII character, and those that it replaces
+_REPLACED = {  # ASCII punctuation, and the characters that it replaces
     ",": "，、",
     ".": "。",
     '"': "„”“«»」「《》",
@@ -37,48 +41,52 @@ _PUNCTUATION = {  # each ASCII character, and those that it replaces
     "[": "【",
     "]": "】",
     "%": "％",
+    " - ": "—",
+    ". ": "．",
+    "...": "…",
 }
-_LONGER_PUNCTUATION = {"—": " - ", "．": ". ", "…": "..."}
 _NUMBER = r"\p{Nd}+(?:[.,\u060c\u066b\u2396-\u2398]\p{Nd}+)?"
-_DELETED = 0x110000
-_WHITESPACE = Tokenizer("whitespace")
+_NOT_ASCII = re.compile(r"[^\0-\x7f][^\0-\x7f]*+(?:[\0-\x7f]{1,16}+[^\0-\x7f]++)*+")
+_ASCII_RULES = bytes.maketrans(b"123456789", b"0" * 9), bytes([*range(32), 127])
 
 
-@cache
-def _table(*steps: str) -> NDArray[np.uint32]:
-    """Return what each code point becomes under some of the steps marks, digits and symbols."""
-    table = np.arange(_DELETED, dtype="<u4")
-    for point in chain(range(0x20000), range(0xE0000, 0xE1000)):  # the rest is Han, or unassigned
-        if (category := unicodedata.category(chr(point))) == "Mn" and "marks" in steps:
-            table[point] = _DELETED
-        elif category == "Nd" and "digits" in steps:
-            table[point] = ord("0")
-    if "symbols" in steps:
-        table[:32] = table[127:160] = _DELETED
-        for plain, others in _PUNCTUATION.items():
-            table[list(map(ord, others))] = ord(plain)
-    return table
+class _Decomposing(dict[int, str]):
+    """A table for `str.translate` that decomposes a character (NFD) and then replaces its parts.
+
+    NFD would also sort a run of marks, but all that it sorts in practice are dropped.
+    """
+
+    def __init__(self, listed: dict[str, str], **by_category: str) -> None:
+        self._listed, self._by_category = listed, by_category
+
+    def __missing__(self, point: int) -> str:
+        parts = unicodedata.normalize("NFD", chr(point))
+        found = (self._by_category.get(unicodedata.category(part), part) for part in parts)
+        return self.setdefault(point, "".join(self._listed.get(part, part) for part in found))
+
+    def apply(self, text: str) -> str:
+        """Translate the stretches that are not ASCII."""
+        return text if text.isascii() else _NOT_ASCII.sub(lambda run: run[0].translate(self), text)
 
 
-def _translated(text: str, *steps: str) -> str:
-    for symbol, plain in _LONGER_PUNCTUATION.items() if "symbols" in steps else ():
-        text = text.replace(symbol, plain)
-    points = _table(*steps).take(np.frombuffer(text.encode("utf-32-le"), "<u4"))
-    return str(points[points != _DELETED].data, "utf-32-le")
+_PUNCTUATION = {other: plain for plain, others in _REPLACED.items() for other in others}
+_MARKS, _EVERYTHING = _Decomposing({}, Mn=""), _Decomposing(_PUNCTUATION, Mn="", Nd="0", Cc="")
 
 
-def _ccnet(text: str) -> str:
-    return _translated(normalized("NFD", text.strip().lower()), "marks", "digits", "symbols")
+def _simplified(text: str) -> str:
+    """Drop marks and control characters, make each digit 0, and make punctuation ASCII."""
+    return _EVERYTHING.apply(text).encode().translate(*_ASCII_RULES).decode()
 
 
 def _datatrove(text: str) -> str:
-    text = pattern(_NUMBER).sub("0", text.lower())
-    text = text if text.isascii() else _translated(normalized("NFD", text), "marks")
-    return _translated(text.strip(), "symbols")
+    text = pattern(_NUMBER).sub("0", text.lower()).strip()
+    if any(unicodedata.category(end) == "Mn" for end in text[:1] + text[-1:]):
+        text = _MARKS.apply(text).strip()  # datatrove strips after it has dropped the marks
+    return _simplified(text)
 
 
 NORMALIZERS: dict[str, Callable[[str], str]] = {
-    "ccnet": _ccnet,
+    "ccnet": lambda text: _simplified(text.strip().lower()),
     "datatrove": _datatrove,
     "data-juicer": str,
 }
@@ -87,19 +95,41 @@ NORMALIZERS: dict[str, Callable[[str], str]] = {
 def sum_whole_documents(model: Predictor, documents: Iterable[str], normalizer: str) -> Sums:
     """Return the sums of `sum_documents`. The bytes are those of the normalised text."""
     codec, texts = model.codec, list(map(NORMALIZERS[normalizer], documents))
-    lines = texts
-    if codec.tokenizer.name == "sentencepiece":  # none of our own rules may touch the text
-        lines = list(map(" ".join, codec.tokenizer.subwords.segment(texts)))
-        codec = replace(codec, tokenizer=_WHITESPACE)
-    ids, offsets, _, spelling_nats = codec.encode(lines, spell_unk=True)
-    logprobs = model.score_tokens(ids, offsets)
+    if codec.tokenizer.is_subword and isinstance(codec.tokenizer.subwords, SentencePiece):
+        encoded = _encode(codec.tokenizer.subwords, codec.vocabulary, texts)
+    else:
+        encoded = codec.encode(texts, spell_unk=True)
+    ids, offsets, text_bytes, spelling_nats = encoded
     # KenLM adds up in float32, whose rounding shows in the first decimal of a long document.
-    log10s = (logprobs.astype(np.float64) / NATS_PER_LOG10).astype(np.float32)
+    logprobs = model.score_tokens(ids, offsets).astype(np.float64)
+    log10s = (logprobs / NATS_PER_LOG10).astype(np.float32)
     totals = [float(log10s[start:end].cumsum()[-1]) for start, end in pairwise(offsets.tolist())]
     unknowns = np.add.reduceat(ids == codec.vocabulary.unk_id, offsets[:-1], dtype=np.int64)
-    text_bytes, tokens = [len(text.encode()) + 1 for text in texts], np.diff(offsets)
-    losses = np.array(totals) * -NATS_PER_LOG10
+    losses, tokens = np.array(totals) * -NATS_PER_LOG10, np.diff(offsets)
     sums = np.column_stack([losses, spelling_nats, text_bytes, tokens, unknowns])
     if normalizer != "datatrove":  # which alone scores an empty document
         sums[tokens == 1] = 0
     return sums
+
+
+def _encode(subwords: SentencePiece, words: Vocabulary, texts: list[str]) -> Encoded:
+    """Encode with SentencePiece alone. The model may know a piece that SentencePiece does not."""
+    pieces, offsets, unknown = subwords.number(texts)
+    known, is_unknown = _known_pieces(subwords, words), pieces == subwords.unk_id
+    ids, spelled = known[0][pieces], known[1][pieces]
+    ids[is_unknown], spelled[is_unknown] = _looked_up(unknown, words)
+    ids, spelled = np.insert(ids, offsets[1:], words.eos_id), np.insert(spelled, offsets[1:], 0)
+    offsets = offsets + np.arange(len(offsets))
+    text_bytes = np.array([len(text.encode()) + 1 for text in texts])
+    return Encoded(ids, offsets, text_bytes, np.add.reduceat(spelled, offsets[:-1]) * math.log(256))
+
+
+@lru_cache(maxsize=64)
+def _known_pieces(subwords: SentencePiece, words: Vocabulary) -> tuple[Ids, Ints]:
+    return _looked_up(subwords.vocabulary().spellings, words)
+
+
+def _looked_up(pieces: Words, words: Vocabulary) -> tuple[Ids, Ints]:
+    """Return the pieces' ids, and how many bytes it takes to spell those that are unknown."""
+    ids = words.lookup(spellings := Spellings.of(pieces))
+    return ids, (np.diff(spellings.offsets) + 1) * (ids == words.unk_id)

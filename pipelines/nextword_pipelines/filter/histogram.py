@@ -1,14 +1,13 @@
 """A histogram of the kept and dropped documents' scores, as text and as a picture."""
 
-import io
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from nextword_pipelines.filter.chart import BLUE, GREY, Axis, Chart
 
 _BINS = 20
 _BAR_COLUMNS = 40
@@ -26,18 +25,6 @@ def bin_counts(figures: NDArray[np.float64], edges: list[float]) -> list[int]:
     return np.bincount(bins, minlength=_BINS).tolist()
 
 
-@contextmanager
-def chart(picture: io.BytesIO, **labels: str) -> Iterator[Any]:
-    """Yield axes to draw on, and then write them to `picture` as PNG."""
-    logging.getLogger("matplotlib").setLevel(logging.ERROR)
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(6.4, 4), layout="constrained")
-    yield (axes := figure.add_subplot(**labels))
-    axes.legend()
-    figure.savefig(picture, format="png", dpi=120)
-
-
 @dataclass(frozen=True)
 class Histogram:
     edges: list[float]
@@ -53,13 +40,13 @@ class Histogram:
         )
 
     def to_png(self, cutoffs: dict[str, Any]) -> bytes:
-        name, picture = cutoffs["by"].replace("_", " "), io.BytesIO()
-        scale = "log" if name == "perplexity" else "linear"
-        with chart(picture, xlabel=name, ylabel="documents", xscale=scale) as axes:
-            everything = np.add(self.kept, self.dropped)
-            axes.stairs(everything, self.edges, fill=True, color="#c9ccd4", label="dropped")
-            axes.stairs(self.kept, self.edges, fill=True, color="#3552d1", label="kept")
-            for cut in (cutoffs["min"], cutoffs["max"]):
-                if cut is not None and self.edges[0] <= cut <= self.edges[-1]:
-                    axes.axvline(cut, color="#c2500f", linestyle="--", label=f"cut at {cut:.4g}")
-        return picture.getvalue()
+        totals, name = np.add(self.kept, self.dropped).tolist(), cutoffs["by"].replace("_", " ")
+        across = Axis(name, self.edges[0], self.edges[-1], is_log=name == "perplexity")
+        chart = Chart(across, Axis("documents (blue: kept, grey: dropped)", 0, max(*totals, 1)))
+        for ends, total, kept in zip(pairwise(self.edges), totals, self.kept, strict=True):
+            chart.bar(*ends, total, GREY)
+            chart.bar(*ends, kept, BLUE)
+        for cut in (cutoffs["min"], cutoffs["max"]):
+            if cut is not None and across.low <= cut <= across.high:
+                chart.mark(cut, f"cut at {cut:.4g}")
+        return chart.to_png()

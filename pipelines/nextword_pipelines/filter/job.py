@@ -189,7 +189,8 @@ def _score(scorer: Scorer, scores: Scores, chunks: list[Chunk], executor: Execut
     for index, chunk in enumerate(chunks):
         pieces = [] if settings.split_sentences or settings.normalize else _pieces(chunk)
         tasks += [(index, own, bool(pieces)) for own in pieces or [chunk]]
-    work = _work(chunks) if scorer.models.is_quick else "threads"
+    work = "python" if settings.normalize else _work(chunks)
+    work = work if scorer.models.is_quick else "threads"
     task, sizes = partial(_score_chunk, scorer, scores), [chunk.size for _, chunk, _ in tasks]
     results = executor.map("score", task, tasks, scores.folder, sizes=sizes, unit="B", work=work)
     scored = []

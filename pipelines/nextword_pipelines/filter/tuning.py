@@ -1,6 +1,5 @@
 """Finds the best cut: builds a model of what each cut keeps, and scores held-out text with it."""
 
-import io
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from nextword.executor import Executor
 from nextword.ngram.settings import NgramSettings
 from nextword.storage.folder import Folder
 from nextword.storage.manifest import Stored
-from nextword_pipelines.filter.histogram import chart
+from nextword_pipelines.filter.chart import Axis, Chart
 from nextword_pipelines.filter.keeping import DOCUMENTS
 from nextword_pipelines.filter.settings import BandSettings
 from nextword_pipelines.ngram import store_ngram
@@ -90,12 +89,10 @@ def best_trial(trials: list[Trial]) -> Trial:
 
 
 def curve_png(trials: list[Trial]) -> bytes:
-    picture, best = io.BytesIO(), best_trial(trials)
-    labels = {"xlabel": "share of the tokens kept (%)", "ylabel": "held-out perplexity"}
-    with chart(picture, xscale="log", **labels) as axes:
-        shares, values = [100 * t["share"] for t in trials], [t["perplexity"] for t in trials]
-        axes.plot(shares, values, "o-", color="#3552d1", label="a model of what is kept")
-        name = f"best: {best['perplexity']:.1f} at {best['share']:.1%}"
-        axes.axvline(100 * best["share"], color="#c2500f", linestyle="--", label=name)
-        axes.xaxis.set_major_formatter("{x:g}")
-    return picture.getvalue()
+    shares, values = [100 * t["share"] for t in trials], [t["perplexity"] for t in trials]
+    across = Axis("share of the tokens kept (%)", shares[0] / 1.2, 1.2 * shares[-1], is_log=True)
+    chart = Chart(across, Axis("held-out perplexity", 0.95 * min(values), 1.05 * max(values)))
+    chart.curve(shares, values)
+    best = best_trial(trials)
+    chart.mark(100 * best["share"], f"best: {best['perplexity']:.1f} at {best['share']:.1%}")
+    return chart.to_png()

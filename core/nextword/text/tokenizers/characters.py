@@ -165,9 +165,9 @@ def classes_for(text: Bytes, rules: int) -> Bytes:
     return _classes[rules]
 
 
-def normalized(form: Literal["NFC", "NFD", "NFKC"], line: str) -> str:
+def normalized(form: Literal["NFC", "NFKC"], line: str) -> str:
     """Normalise a line, splitting very long runs of marks: Python sorts them in quadratic time."""
-    if len(line) < 2000 or line.isascii():
+    if len(line) < 2000:
         return unicodedata.normalize(form, line)
     cuts = [0, *(run.end() for run in _MARKS.finditer(line)), len(line)]
     return "".join(unicodedata.normalize(form, line[start:end]) for start, end in pairwise(cuts))

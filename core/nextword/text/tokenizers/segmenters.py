@@ -6,10 +6,11 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from itertools import chain, islice
+from itertools import chain, compress, filterfalse, islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nextword.errors import UserError
 from nextword.jit.byte_ops import NEWLINE, SPACE, Bytes, view
@@ -126,6 +127,7 @@ class SentencePiece(Subwords):
             raise UserError(
                 "not a SentencePiece model or a tokenizer.json; check the file."
             ) from None
+        self.unk_id: int = self._processor.unk_id()
 
     @cached_property
     def _merges_within_words(self) -> bool:
@@ -153,17 +155,51 @@ class SentencePiece(Subwords):
     def segment(self, texts: list[str]) -> Iterable[Iterable[str]]:
         if self._is_ours:
             texts = [_BLANKS.sub(" ", text) if not text.isprintable() else text for text in texts]
+        return self._encode(texts, str)
+
+    def _encode(self, texts: list[str], kind: type) -> list[Any]:
         try:
-            return self._processor.encode(texts, out_type=str, num_threads=1)
+            return self._processor.encode(texts, out_type=kind, num_threads=1)
         except (RuntimeError, UnicodeDecodeError):
             raise damaged("The SentencePiece model") from None
+
+    def number(self, texts: list[str]) -> tuple[NDArray[np.int64], NDArray[np.int64], list[str]]:
+        """Return the ids of the texts as they are, each text's offset, and the unknown pieces.
+
+        Asking for spellings takes half as long again as asking for ids. So where they are rare, only
+        the stretches around characters that have no piece are spelled, if that finds them all.
+        """
+        found = self._encode(texts, int)
+        offsets = np.cumsum([0, *map(len, found)])
+        ids, unknown = np.fromiter(chain.from_iterable(found), np.int64, offsets[-1]), list[str]()
+        counts = np.diff(np.searchsorted(np.flatnonzero(ids == self.unk_id), offsets)).tolist()
+        for text, count in compress(zip(texts, counts, strict=True), counts):
+            runs = map(re.Match.span, self._uncovered.finditer(text))
+            around = (text[start and start - 1 : end + 1] for start, end in runs)
+            own = self._unknown_pieces(" ".join(around)) if 16 * count < len(text) else []
+            unknown += own if len(own) == count else self._unknown_pieces(text)
+        return ids, offsets, unknown
+
+    def _unknown_pieces(self, text: str) -> list[str]:
+        pieces = self._processor.encode(text, out_type=str)
+        return list(filterfalse(self._listed.__contains__, pieces))
+
+    @cached_property
+    def _listed(self) -> set[str]:
+        pieces, is_special = enumerate(self._pieces), self._processor.is_control
+        return {piece for at, piece in pieces if at != self.unk_id and not is_special(at)}
+
+    @cached_property
+    def _uncovered(self) -> re.Pattern[str]:
+        covered = re.escape("".join(piece for piece in self._pieces if len(piece) == 1))
+        return re.compile(f"[^ {covered}][^ {covered}]*")  # faster to search for than with a plus
 
     def join(self, tokens: Sequence[str]) -> str:
         text = self._processor.decode_pieces(list(map(_unescape, tokens))) if tokens else ""
         return text.replace(" ⁇ ", f" {UNK}")
 
     def vocabulary(self) -> Vocabulary:
-        unknown = self._pieces[self._processor.unk_id()]
+        unknown = self._pieces[self.unk_id]
         return Vocabulary.from_words(map(_escape, self._pieces), unknown)
 
 
