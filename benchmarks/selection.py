@@ -2,11 +2,12 @@
 
     python benchmarks/selection.py --corpora DIR --work DIR [--domains austen,wikipedia]
 
-The pool is the corpus `large`. It holds all of Austen, and none of WikiText-2. The in-domain, the
-tuning and the test text are all kept out of every model that is compared.
+The pool is the start of the shuffled corpus `large`, which holds Austen and not WikiText-2. The
+in-domain, the tuning and the test text are all kept out of every model that is compared.
 """
 
 import argparse
+from itertools import islice
 from pathlib import Path
 
 import nextword
@@ -60,12 +61,15 @@ def main():
     parser.add_argument("--corpora", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--domains", default="austen,wikipedia")
+    parser.add_argument("--pool-lines", type=int, default=500_000)
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
+    with open(given.corpora / "large/train.txt", "rb") as lines:
+        (pool := given.work / "pool.txt").write_bytes(b"".join(islice(lines, given.pool_lines)))
     for name in given.domains.split(","):
         print(f"{name}: the tokens, and the test perplexity without and with unknown words")
         texts = {"austen": austen, "wikipedia": wikipedia}[name](given.corpora)
-        compare(texts, given.corpora / "large/train.txt", given.work / name)
+        compare(texts, pool, given.work / name)
 
 
 if __name__ == "__main__":

@@ -104,6 +104,21 @@ def _count_newlines(text: Bytes) -> int:
     return count
 
 
+def holds_any(text: bytes | Bytes, low: int, high: int) -> bool:
+    """Whether a byte lies from `low` to `high`. A long text is searched without the GIL."""
+    if isinstance(text, bytes) and len(text) < 1 << 18 and (low, high) in ((low, low), (128, 255)):
+        return low in text if low == high else not text.isascii()
+    return _holds_any(view(text), low, high)
+
+
+@kernel
+def _holds_any(text: Bytes, low: int, high: int) -> bool:
+    at = 0
+    while at < len(text) and not positions_of(text, at, low, high):
+        at += 64
+    return at < len(text)
+
+
 def packed(text: bytes) -> np.uint64:
     """Return up to 8 bytes as the integer that `peek` would read."""
     return np.uint64(int.from_bytes(text, "little"))

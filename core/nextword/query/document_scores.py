@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from nextword.arrays.percentiles import Figures
 from nextword.jit import kernel
-from nextword.jit.byte_ops import NEWLINE, SPACE, Bytes, count_lines, positions_of, view
+from nextword.jit.byte_ops import NEWLINE, SPACE, Bytes, count_lines, holds_any, positions_of, view
 from nextword.jit.intrinsics import lowest_bit
 from nextword.query.primitives import Predictor
 from nextword.query.sentences import sentences_of
@@ -24,7 +24,7 @@ from nextword.text.tokenizers.properties import pattern
 # words. The sums of a document's parts add up to its own.
 Sums = NDArray[np.float64]
 
-_BLOCK_BYTES = 1 << 20  # so that a block's text and ids stay in the processor's cache
+_BLOCK_BYTES = 1 << 21  # so that a block's text and ids stay in the processor's cache
 _LONGEST_BLANK = len("<s> </s>\n")
 _STARTS_WORD = np.array([32 < byte < 127 and byte != ord("<") for byte in range(256)])
 _INVISIBLE_END = 0xE0080  # no later character is invisible
@@ -97,7 +97,7 @@ def _invisible(end: int) -> NDArray[np.bool_]:
 
 def _measure_lines(text: Bytes) -> tuple[Strings, Ints]:
     bounds, visible = np.zeros((2, count_lines(text) + 1), np.int64)
-    is_invisible = _invisible(128 if text.max(initial=0) < 128 else _INVISIBLE_END)
+    is_invisible = _invisible(_INVISIBLE_END if holds_any(text, 128, 255) else 128)
     _find_lines(view(text), is_invisible, bounds[1:], visible[1:])
     return Strings(text, bounds[:-1], bounds[1:] - 1), visible[1:]
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from nextword.arrays.memory import keep_freed_memory
 from nextword.errors import UserError
 from nextword.jit.byte_ops import view
 from nextword.query.document_scores import sentence_lines
@@ -52,6 +53,7 @@ def batches_of(
     spans: Sequence[FileRange], settings: BandSettings, tally: ReadCounts
 ) -> Iterator[Batch]:
     """Yield batches that are not empty. Small plain files share one."""
+    keep_freed_memory()
     names, texts, size = list[str](), list[bytes](), 0
     for span in spans:
         for documents in (_lines if settings.lines else read_documents)(span, settings, tally):

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from nextword.errors import UserError
-from nextword.jit.byte_ops import count_lines
+from nextword.jit.byte_ops import count_lines, holds_any
 from nextword.progress import note
 from nextword.text.settings import MAX_LINE_BYTES, ReadSettings
 
@@ -111,12 +111,12 @@ def text_encoding(head: bytes, name: str, settings: ReadSettings) -> str:
 
 def with_newlines(text: bytes) -> bytes:
     """CRLF and a lone CR each end a line."""
-    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if holds_any(text, 13, 13) else text
 
 
 def without_byte_order_marks(text: bytes) -> bytes:
     """At the start of any line, where `cat` leaves them. Elsewhere U+FEFF is the text's own."""
-    if b"\xef" not in text:
+    if not holds_any(text, 0xEF, 0xEF):
         return text
     text = text.removeprefix(codecs.BOM_UTF8)
     array = np.frombuffer(text, np.uint8)  # a search for all four bytes is far slower
@@ -160,7 +160,7 @@ def _whole_lines(
 
 
 def _is_utf8(text: bytes) -> bool:
-    if text.isascii():
+    if not holds_any(text, 128, 255):
         return True
     buffers = [None, pa.py_buffer(np.array([0, len(text)])), pa.py_buffer(text)]
     try:
