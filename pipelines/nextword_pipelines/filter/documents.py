@@ -7,7 +7,6 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from nextword.arrays.memory import keep_freed_memory
-from nextword.errors import UserError
 from nextword.jit.byte_ops import view
 from nextword.query.document_scores import sentence_lines
 from nextword.text.reading import document_blocks, read_documents, read_text
@@ -35,9 +34,9 @@ class Batch(NamedTuple):
         return document_blocks(self.documents, settings)
 
     def column(self, wanted: str) -> Sequence[object]:
-        """Return each document's value of a field, which some of them must have."""
+        """Return each document's value of a field, or None where it has none."""
         if (name := named(self.field_names, wanted)) is None:
-            raise UserError(f"{self.sources[0]} has no field {wanted!r}; check --model-field.")
+            return [None] * len(self.documents.texts)
         rows = self.documents.rows
         if isinstance(rows, Strings):
             if scanned := scan_rows(joined(rows, b"\n").text, name):

@@ -50,12 +50,13 @@ class Keeper:
             fields[LABEL_FIELD] = np.full(len(figures), None)
         for model, band in enumerate(bands.values()):
             rows = np.flatnonzero(fields["model"] == model)
-            is_kept[rows] = band.keeps(figures[rows]) & (fields["overlap"][rows] == 0)
+            is_kept[rows] = band.keeps(figures[rows])
             if LABEL_FIELD in fields:
                 places = band.label(figures[rows])
                 fields[LABEL_FIELD][rows] = np.array([*band.labels, None])[places]
                 counts = np.bincount(places + 1, minlength=len(band.labels) + 1)[1:].tolist()
                 labels.update(dict(zip(band.labels, counts, strict=True)))
+        is_kept &= fields["overlap"] == 0
         written = {name: fields[name.removeprefix(prefix)] for name in added}
         selections = self._selections(chunk, written, is_kept) if is_kept.any() else ()
         return {

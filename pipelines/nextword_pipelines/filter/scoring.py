@@ -63,7 +63,8 @@ class Scorer:
 
     def _choose_models(self, batch: Batch) -> list[int]:
         numbers = {name: number for number, name in enumerate(self.models.stored)}
-        return [numbers.get(str(v), -1) for v in batch.column(str(self.settings.model_field))]
+        values = batch.column(str(self.settings.model_field))
+        return [-1 if value is None else numbers.get(str(value), -1) for value in values]
 
     def _sums(self, name: str, texts: Strings, are_adjacent: bool, is_first: bool) -> Sums:
         models, settings = self.models.open(name), self.settings
@@ -103,4 +104,7 @@ def fields_of(measures: Measures, settings: FilterSettings, seed: int) -> Fields
             fields["cross_entropy_difference"] = (nats / np.log(2)).astype(np.float32)
     fields["random"] = np.random.default_rng(seed).random(len(measures), np.float32)
     fields["random"][tokens == 0] = np.nan
-    return fields | {"overlap": (overlap > 0).view(np.uint8), "model": model.astype(np.int32)}
+    return fields | {
+        "overlap": (overlap > 0).view(np.uint8),
+        "model": model.clip(-1).astype(np.int32),
+    }

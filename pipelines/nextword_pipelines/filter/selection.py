@@ -57,6 +57,7 @@ def run(
         general = model_of_kept(
             drawn.data, model, root / GENERAL, settings.order, settings, executor
         )
-        band = part(BandSettings) | ({} if settings.has_band else {"max": 0.0})
+        band = part(BandSettings)
+        band.update({} if settings.has_band else {"max": 0.0})
         choosing = FilterSettings(**band, against=general.root.uri)
         return Job.of(model.root.uri, checked, choosing, executor).run(executor)

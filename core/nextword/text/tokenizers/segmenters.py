@@ -166,8 +166,8 @@ class SentencePiece(Subwords):
     def number(self, texts: list[str]) -> tuple[NDArray[np.int64], NDArray[np.int64], list[str]]:
         """Return the ids of the texts as they are, each text's offset, and the unknown pieces.
 
-        Asking for spellings takes half as long again as asking for ids. So where they are rare, only
-        the stretches around characters that have no piece are spelled, if that finds them all.
+        Asking for spellings takes half as long again as asking for ids. So where unknown pieces
+        are few, only the stretches around characters without a piece are spelled, as a first try.
         """
         found = self._encode(texts, int)
         offsets = np.cumsum([0, *map(len, found)])
