@@ -6,7 +6,7 @@ within that bin finds the value.
 """
 
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +36,7 @@ def count_key_digits(
 
 def _encoded(counts: NDArray[np.int64]) -> DigitCounts:
     digits = np.flatnonzero(counts > 0)
-    return b64encode(counts[digits] << _DIGIT_BITS | digits).decode()
+    return b64encode((counts[digits] << _DIGIT_BITS | digits).data).decode()
 
 
 def decode_digits(found: DigitCounts) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -70,11 +70,3 @@ def locate(running: NDArray[np.int64], rank: int) -> tuple[int, int]:
 
 def figure_of(upper: int, lower: int = 0) -> float:
     return float(np.uint32(upper << _DIGIT_BITS | lower).view(np.float32))
-
-
-def figure_at(
-    rank: int, running: NDArray[np.int64], count_within: Callable[[int], Iterable[DigitCounts]]
-) -> float:
-    """Return the `rank`-th smallest figure. `count_within(upper)` makes the second pass."""
-    upper, rank = locate(running, rank)
-    return figure_of(upper, locate(running_counts(count_within(upper)), rank)[0])

@@ -27,7 +27,7 @@ def to_lower(text: str) -> str:
 
 def to_upper(text: str) -> str:
     upper = _MARKER.sub(lambda marker: marker[0].lower(), text.upper())
-    return upper if upper.isascii() else compose(upper.encode(), RULES).decode()
+    return upper if upper.isascii() else bytes(compose(upper.encode(), RULES)).decode()
 
 
 class Replacer:
