@@ -30,6 +30,7 @@ from nextword.speech.references import read_references
 BEAM = 100
 PLAIN = (0.5, 1.0, -10.0)  # the weight, the word bonus, and pyctcdecode's log10 for unknown words
 STEPS = (0.2, 1.0, 4.0)
+FLASHLIGHT_PRUNING = [(25, 10), (12, 5)]  # a usual setting, and a quick one with our margin
 
 
 def pyctcdecode(labels, language_model):
@@ -135,7 +136,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("speech", type=Path)
     parser.add_argument("model", type=Path)
-    parser.add_argument("--mixture", help="a model for `model.step`, with MODEL's words")
+    parser.add_argument("--mixture", help="compare this with MODEL, and with `model.step`")
     parser.add_argument("--stepped", type=int, help="utterances for pyctcdecode over `model.step`")
     parser.add_argument("--no-tuning", action="store_true")
     args = parser.parse_args()
@@ -169,11 +170,11 @@ def main():
     report("Greedy", lambda some: [*map(ours.greedy, some)])
     _, alone = report_ours("nextword", ours, runs=5)
     kenlm_model = over_kenlm(args.model, words)
-    for name, decode, axes in (
-        ("pyctcdecode", pyctcdecode(labels, kenlm_model), 3),
-        ("flashlight, margin 25, 10 labels", flashlight(labels, args.model, words, 25, 10), 2),
-        ("flashlight, margin 12, 5 labels", flashlight(labels, args.model, words, 12, 5), 2),
-    ):
+    peers = [("pyctcdecode", pyctcdecode(labels, kenlm_model), 3)]
+    for margin, tokens in () if args.mixture else FLASHLIGHT_PRUNING:
+        decode = flashlight(labels, args.model, words, margin, tokens)
+        peers.append((f"flashlight, margin {margin}, {tokens} labels", decode, 2))
+    for name, decode, axes in () if args.mixture else peers:
         report(name, partial(decode, PLAIN))
         if not args.no_tuning:
             weights = peers_weights(decode, *dev, axes)

@@ -77,7 +77,7 @@ def test_raw_text_lowers_a_recognisers_error_rate(cli, tmp_path_factory):
             np.save(f"{part}/{at}.npy", heard(script))
 
     with followed(JOBS / "transcribe.md", cli, STEPS=3) as page:
-        for model in ("lm.arpa", "mixture"):
+        for model in ("lm.bin", "mixture"):
             greedy, decoded, oracle = figures(page.of(f"decode {model}"), "word error rate")
             assert greedy > 10 > decoded == oracle
 

@@ -178,8 +178,8 @@ class Decoder:
 
 
 def _default_margin(settings: DecodeSettings, has_hotwords: bool) -> float:
-    """10 nats at a beam of 100, past which no errors were saved, and 5 more for each tenfold."""
-    margin = 5 * math.log10(max(settings.beam, 100)) * max(settings.weight, 1)
+    """12 nats at a beam of 100, past which few errors are saved, and 6 more for each tenfold."""
+    margin = 6 * math.log10(max(settings.beam, 100)) * max(settings.weight, 1)
     return margin + settings.hotword_bonus / 2 * has_hotwords
 
 

@@ -13,7 +13,7 @@ from nextword.jit.byte_ops import Bytes
 
 # Why `advance` returned.
 NEEDS_FRAMES, NEEDS_SCORES, NEEDS_ROOM, NOT_NUMBERS = range(4)
-MERGE_FRAMES = 16  # between two calls of `drop_outrun`; every `stride` must divide it
+MERGE_FRAMES = 16  # between two calls of `drop_outrun`
 _PADDING = -100  # with which Transformers fills a batch's unused frames
 _LEAST_LABELS = 32  # that a frame may try, however narrow the beam
 
@@ -164,6 +164,15 @@ def _has_room(work: Work, tried: int) -> bool:
     )
 
 
+@helper
+def _is_a_further_blank(header: Any, label: Any, hypotheses: Records) -> bool:
+    """Whether the label changes no hypothesis, as in most frames of a pause."""
+    changed = label.key > label.text or label.before == SPACED
+    for index in range(0 if changed else header.hypotheses):
+        changed |= hypotheses[index].last != NONE
+    return not changed
+
+
 @kernel
 def advance(tables: Tables, work: Work, logits: Any, first_frame: int, is_last: bool) -> int:
     """Consume frames until the search needs something, and return what.
@@ -188,7 +197,11 @@ def advance(tables: Tables, work: Work, logits: Any, first_frame: int, is_last: 
             pruning.put_best_first(header, words, hypotheses, work[2])
             if header.frame and header.frame % MERGE_FRAMES == 0:
                 pruning.drop_outrun(header, words, hypotheses, work[2], work[5])
-            _keep_best(work, _expand(tables, work, tried))
+            if tried == 1 and _is_a_further_blank(header, labels[chosen[0]], hypotheses):
+                for index in range(header.hypotheses):
+                    hypotheses[index].acoustic += logprobs[0]
+            else:
+                _keep_best(work, _expand(tables, work, tried))
         if header.frame - first_frame == len(logits):
             header.stage = CLOSED
             return NEEDS_SCORES

@@ -57,6 +57,7 @@ WORD = _record(
     emission="i4",  # of its last label; only valid until `is_scored`
     gap="i2",  # what follows: GLUED or SPACED, or JOINED for the start and the end of the sentence
     is_scored="i1",
+    has_ngram_estimate="i1",
     is_listed="i1",  # whether its score has been asked for
 )
 
@@ -97,7 +98,7 @@ HEADER = _record(
     beam="i8",
     kept="i8",  # hypotheses to keep of those that have the same future
     context="i8",  # words that decide a hypothesis's future
-    stride="i8",  # frames between the language model's turns
+    stride="i8",  # frames between two stops for scores
     unknown="i8",  # the unknown word's id, or NONE if the model scores spellings, not ids
     eos="i8",
     frame="i8",  # frames consumed so far

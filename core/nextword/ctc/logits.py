@@ -28,11 +28,11 @@ def as_logits(given: Any, columns: int, name: str = "") -> Logits:
             f"numbers, as (frames, labels){remedy}."
         )
     if logits.shape[1] != columns:
-        remedy = (
-            "transpose them"
-            if len(logits) == columns
-            else "list every label, with any added tokens"
-        )
+        remedy = "list every label, with any added tokens"
+        if logits.shape[1] == columns - 1:
+            remedy = "if the blank is among the labels, name it <pad>"
+        elif len(logits) == columns:
+            remedy = "transpose them"
         raise UserError(
             f"The logits{name} have {logits.shape[1]:,} columns, but there are {columns:,} labels, "
             f"counting the blank; {remedy}."

@@ -1,7 +1,8 @@
 """Scores the search's words through a model's ordinary calls, so that any model can drive it.
 
 Such a call is slow, so a word keeps its estimate for some frames, and most wrong words are pruned
-unscored. The survivors of several searches are then scored together.
+unscored. The survivors of several searches are then scored together. If a mixture has an n-gram
+model, that supplies the estimates, which are then good enough to keep for longer.
 """
 
 from collections.abc import Sequence
@@ -10,17 +11,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nextword.ctc.frames import advance
 from nextword.ctc.layout import JOINED, SPACED, Records
 from nextword.ctc.lexicon import Lexicon
-from nextword.ctc.prefixes import Prefix, StatefulReader, WindowReader, ngram_order
+from nextword.ctc.ngram_scoring import estimating_step
+from nextword.ctc.prefixes import Prefix, Tokens, reader_of
 from nextword.ctc.search import Search
-from nextword.ctc.spelling import score_word
+from nextword.ctc.spelling import LEAST_LOGPROB, score_word
 from nextword.ctc.transcripts import last_word
 from nextword.jit import allocating_kernel, kernel
 from nextword.model import LanguageModel
 
 _STRIDE = 8  # frames, which is less than an average word at 20 ms each
-_RECURRENT_CONTEXT = 3  # a recurrent model's hypotheses merge if they end in the same words
+_ESTIMATED_STRIDE = 16
 _ROW_VALUES = 1 << 20  # searches at once x vocabulary, which bounds the memory of their rows
 _MOST_SEARCHES = 32
 _LONGEST_RUN = 24  # characters without a space that are tokenised together
@@ -46,15 +49,14 @@ class _Request(NamedTuple):
 
 
 class ModelScorer:
-    stride = _STRIDE
+    is_parallel = False  # Python holds the GIL, and a neural model has its own threads
 
     def __init__(self, model: LanguageModel, lexicon: Lexicon) -> None:
         self._codec, self._has_words = model.codec, lexicon.has_words
-        self._recase = lexicon.recase
-        order = ngram_order(model)
-        self._reader = WindowReader(model, order) if order else StatefulReader(model)
-        self.context = order - 1 if order else _RECURRENT_CONTEXT
-        self.is_parallel = False  # Python holds the GIL, and a neural model has its own threads
+        self._recase, self._reader = lexicon.recase, reader_of(model)
+        self.context = self._reader.context
+        step = estimating_step(model, _ESTIMATED_STRIDE) if lexicon.has_words else None
+        self._step, self.stride = (step, 1) if step else (advance, _STRIDE)
         self._at_once = min(max(_ROW_VALUES // len(model.vocabulary), 1), _MOST_SEARCHES)
 
     def is_enough(self, searches: int, frames: int) -> bool:
@@ -66,7 +68,7 @@ class ModelScorer:
             if not search.contexts:
                 start = self._reader.start()
                 search.contexts[0] = _Run(start, "", "", 0.0, start)
-        while searches := [search for search in searches if search.run()]:
+        while searches := [search for search in searches if search.run(self._step)]:
             self._score(searches)
 
     def _score(self, searches: Sequence[Search]) -> None:
@@ -96,8 +98,15 @@ class ModelScorer:
     def _text(self, search: Search, emission: int, gap: int) -> str:
         return "" if self._has_words or gap == JOINED else self._recase(last_word(search, emission))
 
+    def _extend(self, prefixes: list[Prefix], tokens: Tokens) -> list[tuple[float, Prefix]]:
+        """Return the log-probability of each list of tokens, and the prefix that it ends."""
+        logprobs, ends = self._reader.extend(prefixes, tokens)
+        owners = np.arange(len(tokens)).repeat([*map(len, tokens)])
+        totals = np.bincount(owners, np.maximum(logprobs, LEAST_LOGPROB), len(tokens))
+        return list(zip(totals.tolist(), ends, strict=True))
+
     def _answer_words(self, requests: list[_Request]) -> list[tuple[float, _Run]]:
-        found = self._reader.extend([r.before.end for r in requests], [[r.id] for r in requests])
+        found = self._extend([r.before.end for r in requests], [[r.id] for r in requests])
         return [(logprob, _Run(end, "", "", 0.0, end)) for logprob, end in found]
 
     def _answer_runs(self, requests: list[_Request]) -> list[tuple[float, _Run]]:
@@ -112,7 +121,7 @@ class ModelScorer:
             own = ids[offsets[at] + skipped : offsets[at + 1]].tolist()
             tokens.append([*own, request.id] if request.gap == JOINED else own)
             spelling_nats[at] -= spelling_nats[-1] * bool(leads[at])
-        found = self._reader.extend([request.before.start for request in requests], tokens)
+        found = self._extend([request.before.start for request in requests], tokens)
         answers = []
         for request, text, (logprob, end), nats in zip(
             requests, texts, found, spelling_nats.tolist(), strict=False

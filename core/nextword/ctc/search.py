@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nextword.ctc.frames import NEEDS_ROOM, NEEDS_SCORES, NOT_NUMBERS, Tables, Work, advance
+from nextword.ctc.frames import NEEDS_ROOM, NEEDS_SCORES, NOT_NUMBERS, Tables, Work
 from nextword.ctc.layout import EMISSION, HYPOTHESIS, NONE, WORD, Records
 from nextword.ctc.pruning import collect_garbage
 from nextword.errors import UserError
 
 Logits = NDArray[np.float32]  # (frames, labels), contiguous and read-only
+Step = Callable[..., int]  # with the arguments and the result of `frames.advance`
 
 _FIRST_CANDIDATES, _FIRST_RECORDS = 1 << 10, 1 << 12
 
@@ -47,7 +48,7 @@ class Search:
         """Set the frames that `run` consumes. With `is_last`, the sentence ends after them."""
         self._input, self._name = (logits, int(self.headers["frame"][0]), is_last), name
 
-    def run(self, step: Callable[..., int] = advance) -> bool:
+    def run(self, step: Step) -> bool:
         """Consume the given frames. Return True on stopping early to have words scored."""
         while (status := step(self.tables, self.work, *self._input)) == NEEDS_ROOM:
             self._make_room()

@@ -24,7 +24,7 @@ class DecodeSettings(Settings):
     beam: int = setting(100, "hypotheses kept at each frame", least=1, most=MOST_HYPOTHESES)
     margin: float | None = setting(
         None,
-        "drop a hypothesis this far below the best, and a label half as far (default: 10, or more "
+        "drop a hypothesis this far below the best, and a label half as far (default: 12, or more "
         "with a wider beam, a weight above 1 or hot words)",
         metavar="NATS",
         above=0,

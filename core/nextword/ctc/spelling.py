@@ -41,6 +41,7 @@ def add_word(header: Any, lexicon: Records, words: Records, source: Any, gap: in
     word.key = mixed(mixed(words[source.word].key, source.spelling), gap)
     word.spelling, word.previous, word.emission = source.spelling, source.word, source.emission
     word.gap, word.is_scored, word.is_listed, word.unknown_bytes = gap, False, False, 0
+    word.has_ngram_estimate = False
     if gap == JOINED:
         word.id, estimate = header.eos, 0.0
     elif known != NONE:

@@ -1,5 +1,7 @@
 """A trie over the bytes of words, for the lexicon and for hot words."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -55,7 +57,7 @@ def _fill(
 
 
 @helper
-def child(nodes: Records, node: int, byte: int) -> int:
+def child(nodes: Records, node: int, byte: int) -> Any:
     first, size = np.int64(nodes[node].first_child), np.int64(nodes[node].children)
     while size > 1:
         half = size >> 1
