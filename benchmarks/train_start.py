@@ -22,7 +22,8 @@ from nextword_training.settings import TrainSettings
 from nextword_training.step import Step
 from nextword_training.train import train
 
-SHAPE = ("hidden_dim=128", "batch_size=64", "bptt_steps=32")
+# With 63 lanes, no two read the same text, also in a corpus that was given ten times over.
+SHAPE = ("hidden_dim=128", "batch_size=63", "bptt_steps=32")
 
 
 def first_step(dataset: str, **options) -> tuple[float, float, float]:

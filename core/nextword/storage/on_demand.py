@@ -12,7 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from nextword.storage.dataset import Dataset
-from nextword.storage.folder import Folder, damaged
+from nextword.storage.folder import Folder, damaged, entry_of
 from nextword.storage.manifest import Stored
 from nextword.storage.page_cache import PageCache
 
@@ -40,11 +40,16 @@ class _LocalFiles:
     def header(self, name: str) -> Any:
         return self.read(name, 0, _HEADER_BYTES)
 
-    def check(self) -> None:
-        for name in self._maps.keys() - self._checked:
-            if xxhash.xxh3_128_hexdigest(self._maps[name]) != self.entries[name]["xxh3"]:
-                raise damaged(self.data / name, _ALTERED)
+    def whole(self, name: str) -> Any:
+        content = self.read(name, 0, self.entries[name]["size"])
+        if name not in self._checked:
+            _require_intact(self, name, content)
             self._checked.add(name)
+        return content
+
+    def check(self) -> None:
+        for name in list(self._maps):
+            self.whole(name)
 
 
 class _RemoteFiles:
@@ -59,7 +64,7 @@ class _RemoteFiles:
     def read(self, name: str, start: int, stop: int) -> Any:
         first, last = start // _PAGE_BYTES, (stop - 1) // _PAGE_BYTES
         numbers = range(first, last + 1)
-        if len(numbers) > 2:  # a large vocabulary, whose pages are fetched side by side
+        if len(numbers) > 2:  # these are fetched side by side
             pages = self.data.for_each(lambda page: self._page(name, int(page)), map(str, numbers))
         else:
             pages = [self._page(name, page) for page in numbers]
@@ -71,6 +76,13 @@ class _RemoteFiles:
             return self.read(name, 0, _HEADER_BYTES)
         key = self._key(name, "header")
         return self._cache.get(key, lambda: self._fetch(name, 0, _HEADER_BYTES))
+
+    def whole(self, name: str) -> Any:
+        def fetch() -> bytes:
+            _require_intact(self, name, content := self.data.read_bytes(name))
+            return content
+
+        return self._cache.get(self._key(name, "whole"), fetch)
 
     def check(self) -> None:
         """Nothing is left to do, since `read` checks all that can be checked."""
@@ -107,6 +119,11 @@ class _RemoteFiles:
         if done == pages and digest.hexdigest() != self.entries[name]["xxh3"]:
             self._cache.discard(self._key(name, page) for page in ["header", *range(pages)])
             raise damaged(self.data / name, _ALTERED)
+
+
+def _require_intact(files: _LocalFiles | _RemoteFiles, name: str, content: Any) -> None:
+    if entry_of(content) != files.entries[name]:
+        raise damaged(files.data / name, _ALTERED)
 
 
 class Shard:
@@ -176,11 +193,7 @@ class _WholeFiles(Folder):
     files: Any = None
 
     def read_buffer(self, name: str) -> pa.Buffer:
-        entry = self.files.entries[name]
-        content = self.files.read(name, 0, entry["size"])
-        if xxhash.xxh3_128_hexdigest(content) != entry["xxh3"]:
-            raise damaged(self / name, _ALTERED)
-        return pa.py_buffer(content)
+        return pa.py_buffer(self.files.whole(name))
 
     def open(self, name: str = "") -> pa.NativeFile:
         return pa.BufferReader(self.read_buffer(name))
