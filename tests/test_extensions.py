@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import nextword
-from neural_support import SMALL, chain_dataset, chain_text
+from neural_support import SMALL, chain_dataset, chain_text, random_network
 from nextword import UserError
 from nextword.neural.config import FAMILIES
 from nextword.neural.layers import Lstm
@@ -67,6 +67,19 @@ def test_a_subclass_of_a_cell_is_trained_and_served_as_itself(monkeypatch, added
     np.testing.assert_allclose(model.score(lines), list(map(plain_score, lines)), atol=1e-3)
     with pytest.raises(UserError, match="ONNX form"):
         nextword.convert(model, "m.onnx")
+
+
+def test_a_package_cannot_replace_a_built_in_cell_and_a_wrong_entry_is_named(monkeypatch):
+    (package := Path("site/odd-1.0.dist-info")).mkdir(parents=True)
+    (package / "METADATA").write_text("Name: odd\nVersion: 1.0\n")
+    entries = ["[nextword.cells]", "lstm = absent:Cell", "gone = absent:Cell", "odd = json:loads"]
+    (package / "entry_points.txt").write_text("\n".join(entries))
+    monkeypatch.syspath_prepend("site")
+
+    assert type(random_network(family="lstm").layers[0]) is Lstm
+    for family, message in [("gone", "reinstall"), ("odd", "subclass"), ("gon", "mean 'gone'")]:
+        with pytest.raises(UserError, match=message):
+            random_network(family=family)
 
 
 def test_a_new_input_format_is_read_by_its_own_reader(monkeypatch, added):

@@ -80,6 +80,7 @@ def test_the_logged_loss_is_the_saved_models_and_a_checkpoint_gives_that_model_b
     assert "hidden_dim: 12" in Path("logs/lightning_logs/version_0/hparams.yaml").read_text()
 
 
+@pytest.mark.filterwarnings("ignore:Be aware that")
 def test_a_stock_run_resumes_exactly_in_and_between_epochs(dataset):
     values = {"dropout": 0.3, "average_from": 0.2, "optimizer": "muon"}
     saving = [
@@ -107,6 +108,24 @@ def test_the_trainers_clipping_and_precision_apply(dataset):
     assert_close(moved(precision="64-true").float(), exact, atol=1e-6, rtol=0)
     with pytest.raises(UserError, match="bf16-mixed"):
         moved(precision="bf16-true")
+
+
+def test_the_state_dict_carries_the_progress_back_from_a_spawned_rank(dataset):
+    trained = fitted(dataset, {}, max_steps=3)
+    torch.save(trained.state_dict(), "returned.pt")
+    module = LanguageModelModule(TokenStreams(dataset), **SHAPE)
+    module.load_state_dict(torch.load("returned.pt"))
+    ours, theirs = module.save_model("a").stored.manifest, trained.save_model("b").stored.manifest
+    assert ours == theirs and ours.info["steps"] == 3
+
+
+def test_a_module_without_a_seed_follows_seed_everything(dataset, monkeypatch):
+    def first(**seed):
+        return LanguageModelModule(TokenStreams(dataset), **SHAPE | seed).network.embedding
+
+    usual = first()
+    monkeypatch.setenv("PL_GLOBAL_SEED", "7")
+    assert first().equal(first(seed=7)) and not first().equal(usual)
 
 
 def test_a_setting_in_the_wrong_place_is_named(dataset):
