@@ -147,7 +147,9 @@ def main(argv: list[str] | None = None) -> None:
         model = AdaptiveLstm if args.adaptive else PlainLstm
         return lambda: PlainLoop(ids, *shape, autocast, model).tokens_per_second(seconds=3)
 
-    loops = {"plain": baseline(None), "autocast bf16": baseline(torch.bfloat16)}
+    loops = {"plain": baseline(None)}
+    if has_fast_bf16(DEVICE):
+        loops["autocast bf16"] = baseline(torch.bfloat16)
     if ON_GPU:
         loops["autocast fp16"] = baseline(torch.float16)
 

@@ -10,6 +10,7 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
+from nextword.arrays.memory import keep_freed_memory
 from nextword.errors import UserError
 from nextword.model import LanguageModel
 from nextword.neural.layers import State
@@ -129,6 +130,8 @@ class LanguageModelModule(pl.LightningModule):
         self.clip_gradients(optimizer, limit, gradient_clip_algorithm)
 
     def on_train_start(self) -> None:
+        if self.device.type == "cpu":
+            keep_freed_memory(of_any_size=True)
         counts = torch.from_numpy(self.data.corpus.words.counts)
         self._objective = Objective(self.network, self.recipe, counts)
         if self._average:  # a checkpoint is loaded on the CPU

@@ -81,7 +81,7 @@ def fit(loop: TrainingLoop) -> None:
             **(_observed(loop) if observers else {"barebones": True}),
         )
         observers.count_steps(trainer, loop.at.step)
-        epochs = trainer.fit_loop.epoch_progress.current
+        epochs: Any = trainer.fit_loop.epoch_progress.current
         epochs.processed = epochs.completed = loop.at.step // loop.batches.steps_per_epoch
         # The loop handles signals itself. Lightning would exit with status 0 on SIGTERM, and would
         # synchronise the device at every step to broadcast it.

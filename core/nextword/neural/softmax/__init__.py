@@ -144,13 +144,16 @@ class AdaptiveSoftmax(Softmax):
         for index, is_member in enumerate(flags):
             classes = classes.masked_fill(is_member, cutoffs[0] + index)
         loss, losses = cross_entropy(features, *aligned(head.weight, head.bias), classes, weights)
-        for index, (narrow, words) in enumerate(self.clusters.tail):  # type: ignore[misc]
+        tails: Any = self.clusters.tail
+        for index, (narrow, words) in enumerate(tails):
             members, is_real = _members(
                 flags[index], self.cluster_rows and self.cluster_rows[index]
             )
+            weight, bias = aligned(words.weight, head.bias.new_zeros(len(words.weight)))
             part, own = cross_entropy(
                 linear(features.index_select(0, members), narrow.weight.to(features.dtype)),
-                *aligned(words.weight, head.bias.new_zeros(len(words.weight))),
+                weight,
+                bias,
                 (ranks[members] - cutoffs[index]) * is_real,
                 weights[members] * is_real,
             )
