@@ -20,7 +20,6 @@ from nextword.ngram.binary.probing_lookup import SIGN, longer_key
 from nextword.ngram.binary.words import Hashes
 from nextword.ngram.tree.layout import Index, Level, Values
 from nextword.ngram.tree.levels import owners_of
-from nextword.ngram.tree.sharding import Rows
 
 
 def probing_sections(export: Export, header: Header, workers: int) -> Iterator[tuple[Any, int]]:
@@ -52,7 +51,7 @@ def _unigrams(export: Export, shards: list[list[Level]]) -> Values:
 
 def _sorted(table: HashTable, export: Export, order: int, levels: list[Level]) -> list[Sorted]:
     """Return one shard's entries of an order, and then its updates to that order's entries."""
-    contexts, parents = np.empty((1, 0), np.uint32), np.zeros(len(levels[0].words), np.int64)
+    contexts, parents = np.empty((1, 0), np.uint32), np.zeros(len(levels[0].words), np.uint32)
     for depth, level in enumerate(levels[: order - 1], 1):
         contexts = _deepen(contexts, parents, export.renumbered(level.words))
         if depth < len(levels):
@@ -72,20 +71,19 @@ def _sorted(table: HashTable, export: Export, order: int, levels: list[Level]) -
     _flag_suffixes(log10s, firsts, successors, first_longer, longer, words)
     # The first node may be a stub, whose own n-grams are the entries of an earlier shard.
     of_stub = np.unique(longer[: first_longer[1]])
-    suffixes = _ngram_keys(contexts, np.zeros(len(of_stub), np.int64), of_stub)
+    suffixes = _ngram_keys(contexts, np.zeros(len(of_stub), np.uint32), of_stub)
 
-    backoffs = in_log10(children.backoffs)
-    matters = (backoffs != 0) | (np.diff(children.first_successor) > 0)
-    own = _context_keys(contexts, parents, export.renumbered(children.words))
+    oldest, sizes = export.renumbered(children.words), np.diff(children.first_successor)
+    own, backoffs = _backoffs(contexts, parents, oldest, sizes, in_log10(children.backoffs))
     return [
         table.sort(keys, log10s),
-        table.sort(own[matters], backoffs[matters].view(np.uint32)),
+        table.sort(own, backoffs.view(np.uint32)),
         table.sort(suffixes, np.full(len(suffixes), IS_SUFFIX, np.uint32)),
     ]
 
 
 @allocating_kernel
-def _deepen(contexts: Index, parents: Rows, words: Index) -> Index:
+def _deepen(contexts: Index, parents: Index, words: Index) -> Index:
     """Return the (nodes, depth) contexts of the next depth, newest word first."""
     depth = contexts.shape[1]
     longer = np.empty((len(words), depth + 1), np.uint32)
@@ -97,7 +95,7 @@ def _deepen(contexts: Index, parents: Rows, words: Index) -> Index:
 
 
 @allocating_kernel
-def _ngram_keys(contexts: Index, nodes: Rows, successors: Index) -> Hashes:
+def _ngram_keys(contexts: Index, nodes: Index, successors: Index) -> Hashes:
     keys = np.empty(len(successors), np.uint64)
     for row in range(len(keys)):
         key = uint64(successors[row])
@@ -108,15 +106,19 @@ def _ngram_keys(contexts: Index, nodes: Rows, successors: Index) -> Hashes:
 
 
 @allocating_kernel
-def _context_keys(contexts: Index, parents: Rows, words: Index) -> Hashes:
-    """Return the keys of the contexts of the next depth, taken as n-grams."""
-    keys = np.empty(len(words), np.uint64)
+def _backoffs(
+    contexts: Index, parents: Index, words: Index, successors: Index, backoffs: Values
+) -> tuple[Hashes, Values]:
+    """Return the keys and back-offs of the next depth's contexts that can affect a score."""
+    keys, size = np.empty(len(words), np.uint64), 0
     for node in range(len(keys)):
         key = uint64(contexts[parents[node], 0])
         for place in range(1, contexts.shape[1]):
             key = longer_key(key, contexts[parents[node], place])
-        keys[node] = longer_key(key, words[node])
-    return keys
+        matters = (backoffs[node] != 0) | (successors[node] > 0)
+        keys[size], backoffs[size] = longer_key(key, words[node]), backoffs[node]
+        size += matters
+    return keys[:size], backoffs[:size]
 
 
 @allocating_kernel
