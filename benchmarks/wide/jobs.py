@@ -183,6 +183,7 @@ def toolkit_cases():
         ("--max-ngrams", {"max_ngrams": 600_000}),
         ("--threshold", {"threshold": 1e-7}),
         ("--order", {"order": 3}),
+        ("--max-bytes", {"max_bytes": 5_000_000, "quantize": True}),
     ):
         call, is_variant = (
             partial(prune, settings=PruneSettings(**settings)),

@@ -4,7 +4,7 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import closing
 from dataclasses import dataclass
@@ -129,7 +129,9 @@ class ThreadExecutor(Executor):
             pool.shutdown(cancel_futures=True)
 
 
-def map_in_order(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
+def map_in_order(
+    function: Callable[[T], R], items: Iterable[T], workers: int
+) -> Generator[R, None, None]:
     """The results in the order of the items, of which only a few are ever taken ahead."""
     pool, running = ThreadPoolExecutor(workers), deque[Future[R]]()
     try:

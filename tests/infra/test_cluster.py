@@ -85,10 +85,10 @@ def test_the_corpus_does_not_pass_through_the_driver(cli, on_dask, monkeypatch):
 
 @needs_s3
 def test_a_cluster_shrinks_and_exports_a_model_that_the_driver_never_fetches(on_dask, monkeypatch):
-    monkeypatch.setattr(slabs, "SLAB_BYTES", 6 << 20)
-    words = np.random.default_rng(0).choice([f"w{n}" for n in range(200)], (20_000, 20))
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 400_000)
+    words = np.random.default_rng(0).choice([f"w{n}" for n in range(200)], (1000, 20))
     sentences = map(" ".join, words.tolist())
-    model = nextword.build_ngram(sentences=sentences, out="m", order=4, shard_tokens=100_000)
+    model = nextword.build_ngram(sentences=sentences, out="m", order=4, shard_tokens=8000)
     model.stored.copy_to(remote := Folder.at("s3://nextword/shrink/m"))
 
     def outputs(source, place, **options):
@@ -97,9 +97,16 @@ def test_a_cluster_shrinks_and_exports_a_model_that_the_driver_never_fetches(on_
         nextword.convert(source, f"{place}/m.arpa", **options)
         return small, compact
 
-    with relayed("AWS_ENDPOINT_URL", monkeypatch) as relay:
-        found = outputs(remote.uri, "s3://nextword/shrink", beam_options=on_dask[1:])
-        assert 0 < relay["bytes"] < model.stored.size_bytes / 8
+    fetched, open_remote = [], Folder.open_remote
+
+    def watched(folder, name=""):
+        fetched.append(name)
+        return open_remote(folder, name)
+
+    monkeypatch.setattr(Folder, "open_remote", watched)
+    found = outputs(remote.uri, "s3://nextword/shrink", beam_options=on_dask[1:])
+    assert "root.arrow" in fetched
+    assert not [name for name in fetched if name.startswith(("shard-", "piece-", "part-", "slab-"))]
     for ours, expected in zip(found, outputs(model, "."), strict=True):
         assert ours.stored.manifest.files == expected.stored.manifest.files
         assert ours.score("w1 w2 w3") == expected.score("w1 w2 w3")

@@ -94,9 +94,8 @@ class _Mean:
             np.arange(len(words), dtype=np.uint32),
         )
         self._own_ids = [member.own(ids) for member in members]
-        self._shares = [
-            w * np.exp(m.restrict(np.zeros(1), ids)) for w, m in zip(weights, members, strict=True)
-        ]
+        has = [np.exp(member.restrict(np.zeros(1, np.float32), ids)) for member in members]
+        self._shares = weights[:, None] * np.array(has)
         # The unknown word sums all the words that are mapped to it. These are the further ones.
         self._unknowns = [
             np.setdiff1d(np.flatnonzero(member.shared_ids == words.unk_id), own[words.unk_id])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nextword.executor import Executor, ThreadExecutor
+from nextword.ngram.tree.scratch_files import ScratchFiles
 from nextword.safety.support import ROOT_FILE, Mask, tables_name
 from nextword.safety.table import Entries, build_table
 from nextword.storage.folder import FileEntry, Folder
@@ -88,13 +89,9 @@ def _gather(
     tables: int,
     index: int,
 ) -> FileEntry:
-    step, parts = _MOST_FILES // files, [np.empty(0, np.uint64)]
-    for shard in range(shards):
-        with scratch.open(f"support/{shard}") as source:
-            cuts = np.frombuffer(source.read_at(8 * (step + 1), 8 * index * step), np.int64)
-            if size := int(cuts[-1] - cuts[0]):
-                content = source.read_at(8 * size, 8 * (_MOST_FILES + 1 + int(cuts[0])))
-                parts.append(np.frombuffer(content, np.uint64))
-    entries = np.concatenate(parts)
+    sent = ScratchFiles(scratch, [f"support/{shard}" for shard in range(shards)])
+    step = _MOST_FILES // files
+    cuts = sent.integers(index * step, step + 1)[:, ::step]
+    entries = sent.read(8 * (_MOST_FILES + 1 + cuts))[0].view(np.uint64)
     entries.sort()
     return write_tables(data, finish(entries), bits, index, files, tables)

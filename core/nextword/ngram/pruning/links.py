@@ -4,7 +4,7 @@ Values then pass between a context and the n-gram that spells it as plain arrays
 order that both slabs know.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Links(NamedTuple):
 
 
 _KINDS = tuple(map(np.dtype, ["f4", "u4", "u4", "u4", "i8", "u4", "i8", "i8", "u4", "f4"]))
-_NOTHING = Links(*(np.empty(0, kind) for kind in _KINDS))  # type: ignore[arg-type]
+_NOTHING = Links(*(np.empty(0, kind) for kind in _KINDS))
 
 
 def find_prefixes(slabs: Slabs, slab: int) -> list[int]:
@@ -48,7 +48,7 @@ def find_prefixes(slabs: Slabs, slab: int) -> list[int]:
 def write_links(slabs: Slabs, slab: int) -> list[Links]:
     """Answer the requests, and write and return the slab's links of every depth."""
     part, linked = slabs.read(slab), slabs.order - 2
-    sent, wanted = [part.levels[0].words, _NOTHING.sent_counts], []
+    sent, wanted = list[Any]([part.levels[0].words, _NOTHING.sent_counts]), []
     if linked:
         sent += packets.read_arrays(slabs.own(slab), "sent", 0, *["u4", "i8"] * linked)
         wanted = slabs.receive(slab, "requests", linked, 0, *["u8"] * linked)

@@ -49,7 +49,7 @@ def requests(slabs: Slabs, slab: Slab, *, by_backoff: bool = False) -> Iterator[
     bounds = np.full((slabs.order + slabs.bounds.shape[1], len(slabs)), NO_WORD, np.int64)
     bounds[: slabs.bounds.shape[1]] = slabs.bounds.T
     places = 2 * bounds[:-1] + (bounds[1:] != NO_WORD)  # a bound that goes on follows its word
-    spans = np.tile(np.uint16([0, len(slabs) - 1]), (len(slab.levels[0].words), 1))
+    spans = np.tile(np.array([0, len(slabs) - 1], np.uint16), (len(slab.levels[0].words), 1))
     for depth, (parents, hashes) in enumerate(node_hashes(slab.levels), 1):
         if depth > 1:
             level = slab.levels[depth - 1]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nextword.arrays.memory import keep_freed_memory
 from nextword.executor import Executor
 from nextword.jit import allocating_kernel
 from nextword.ngram.model import HistoryModel
@@ -168,6 +169,7 @@ def assemble(
 def _write_shard(
     data: Folder, bounds: Bounds, levels_of: Callable[[int], list[Level]], shard: int
 ) -> WrittenShard:
+    keep_freed_memory()
     return write_shard(data, bounds, shard, levels_of(shard))
 
 
@@ -186,6 +188,7 @@ def _batches(spilled: Sequence[Spilled]) -> Iterator[list[tuple[str, int]]]:
 def _scatter(
     scratch: Folder, bounds: Bounds, order: int, task: tuple[int, list[tuple[str, int]]]
 ) -> str:
+    keep_freed_memory()
     parts, name = list[Valued](), f"scattered-{task[0]}"
     if scratch.exists(name):  # an earlier try finished, and may have deleted the input
         return name

@@ -60,7 +60,7 @@ class ScratchFiles:
                 raise damaged(self._folder / name)
             return np.split(content, cuts[1:-1])
 
-        parts = self._folder.for_each(fetch, self._names)
+        parts = [[view(b"")] * (edges.shape[1] - 1), *self._folder.for_each(fetch, self._names)]
         return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 

@@ -37,6 +37,7 @@ VARIANTS = {
     "preamble": "Made by hand, C:\\models\n\n# and a comment\n" + TINY,
     "a preamble that mentions iARPA": "Converted from iARPA\n" + TINY,
     "spaces": TINY.replace("\t", "  ").replace("\n", " \n "),
+    "a long line": TINY.replace("-0.5\ta", "-0.5" + " " * 5000 + "a"),
     "tabs": TINY.replace(" ", "\t"),
     "no blank lines": TINY.replace("\n\n", "\n"),
     "more blank lines": TINY.replace("\n", "\n\n"),
