@@ -161,6 +161,10 @@ class Inputs:
         return path
 
     @cached_property
+    def lexicon(self):
+        return self._write("words.txt", list(self.model_of("ngram").vocabulary)[:20_000:2])
+
+    @cached_property
     def huggingface(self):
         """A `tokenizer.json` of the user's own: whole words, and else their letters."""
         words = list(self.model_of("ngram").vocabulary)[:20_000]

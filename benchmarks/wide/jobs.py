@@ -191,6 +191,12 @@ def toolkit_cases():
         )
         yield job(f"prune {name}", "prune", "stored_ngram", call, "x", settings, is_variant)
     yield Case(
+        "prune --vocabulary",
+        "prune {stored_ngram} --vocabulary {lexicon} --out {out}/x",
+        lambda x: prune(x["stored_ngram"], x["out"] / "x", PruneSettings(vocabulary=x["lexicon"])),
+        is_variant=True,
+    )
+    yield Case(
         "mix: two 5-grams, tuned",
         "mix {stored_ngram} {stored_other} --tune {part_100} --out {out}/x",
         lambda x: mix([x["stored_ngram"], x["stored_other"]], x["out"] / "x", tune=x["part_100"]),

@@ -2,12 +2,14 @@
 
 import ctypes
 import platform
+from functools import cache
 
 import numpy as np
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt's parameter numbers
 
 
+@cache
 def keep_freed_memory(*, of_any_size: bool = False) -> None:
     """Keep blocks of up to 32 MiB, or `of_any_size`, which lasts as long as the process."""
     np.empty(31 << 20, np.uint8)  # glibc keeps blocks as large as the largest that has been freed

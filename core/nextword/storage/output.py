@@ -202,8 +202,9 @@ class Output:
             paths = [Path(stored.data.path(name)) for name in files]
             top = Path(self.root.uri).parent
             folders = {parent for path in paths for parent in path.parents} - set(top.parents)
-            for path in [*paths, *folders]:
-                flush(path)
+            with ThreadPoolExecutor() as pool:  # a file system commits waiting flushes together
+                list(pool.map(flush, paths))
+                list(pool.map(flush, folders))
         self.root.write_bytes(MANIFEST, stored.manifest.to_json())
         return self._finish(stored)
 

@@ -5,6 +5,7 @@ from functools import partial
 
 from nextword.errors import UserError
 from nextword.executor import Executor, ThreadExecutor, map_in_order
+from nextword.jit.byte_ops import Bytes
 from nextword.ngram.arpa.formatting import END, LineFormatter, heading, preamble
 from nextword.ngram.arpa.parts import NUMBER, PHASES, is_pattern, write_parts
 from nextword.ngram.tokenizer_file import create_model_file
@@ -17,6 +18,7 @@ from nextword.storage.compression import compressor
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.large_file import Filling, Sequencer, refuse_folder, work_folder
 from nextword.storage.manifest import Stored
+from nextword.storage.staging import begin_flush
 
 
 def require_arpa_form(model: NgramModel | UnopenedModel, purpose: str) -> None:
@@ -77,8 +79,14 @@ def _write_whole(stored: Stored, file: Folder, workers: int) -> list[int]:
         )
         start = [] if shard else [heading(order) if number else preamble(counts) + heading(1)]
         texts = [*start, *blocks, *[END] * (number == len(parts) - 1)]
-        sequence.add(number, list(map(compress, texts)), lambda: list(map(formatter.reuse, blocks)))
+        sequence.add(number, list(map(compress, texts)), partial(release, blocks))
         return len(logprobs)
+
+    def release(blocks: list[Bytes]) -> None:
+        for block in blocks:
+            formatter.reuse(block)
+        if file.is_local:
+            begin_flush(stream.fileno())
 
     with (
         create_model_file(file, model.codec.tokenizer, model.vocabulary.fingerprint) as stream,
