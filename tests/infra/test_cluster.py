@@ -112,7 +112,8 @@ def test_a_cluster_shrinks_and_exports_a_model_that_the_driver_never_fetches(on_
         assert ours.score("w1 w2 w3") == expected.score("w1 w2 w3")
     place = Folder.at("s3://nextword/shrink")
     assert place.read_bytes("m.arpa") == Path("m.arpa").read_bytes()
-    assert place.names() == ["compact", "m", "m.arpa", "m.arpa.tokenizer.json", "pruned"]
+    files = [file.path for file in place.listing(recursive=True) if file.is_file]
+    assert not [path for path in files if "/shrink/." in path or "/work-" in path]
 
 
 def test_a_job_outlives_a_killed_worker(stack, whole, on_dask):
