@@ -78,7 +78,7 @@ def test_work_from_before_a_restart_of_the_machine_is_not_trusted(monkeypatch):
         return found
 
     assert [finds_earlier_work(), finds_earlier_work()] == [False, True]
-    monkeypatch.setattr("nextword.storage.output.boot_id", lambda: "another")
+    monkeypatch.setattr("nextword.storage.output.job_boot_id", lambda: "another")
     assert not finds_earlier_work()
 
 
