@@ -150,7 +150,7 @@ class Corpus:
     def support(self, epochs: float, origins: Origins, data: Folder) -> dict[str, FileEntry]:
         """Write what a model of this text must withhold from its suggestions."""
         texts = list(zip(self._opened, self.words.model_ids, strict=True))
-        (parent,) = origins.folders.get("parent") or [None]
+        parent = next(iter(origins.folders.get("parent", ())), None)
         return support_of_text(texts, self.words.codec, epochs, parent, data)
 
     def stream(self, split: str) -> Stream:
