@@ -29,27 +29,39 @@ expect.set_options(timeout=30_000)
 def browser():
     flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=BROWSER, args=flags)
+        yield playwright.chromium.launch(executable_path=BROWSER, args=[*flags, "--disable-gpu"])
+
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    """The tests share it, since a new tab costs more than most of them do."""
+    page = browser.new_page(has_touch=True)
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)
+    return page
 
 
 @pytest.fixture
-def visit(browser):
+def visit(tab):
     @contextmanager
-    def opened(model, path="/", api_key=None):
+    def opened(model, path="/", api_key=None, page=tab):
         """Afterwards, no script may have failed and no other host been asked for anything."""
-        with ExitStack() as stack:
-            proxy = stack.enter_context(behind_proxy(stack.enter_context(served(model, api_key))))
-            page, errors, urls = stack.enter_context(browser.new_page(has_touch=True)), [], []
-            if path == "/":
-                page.clock.install(time=0)
-                page.clock.pause_at(3600)
-            page.on("pageerror", lambda error: errors.append(error))
-            page.on("request", lambda request: urls.append(request.url))
-            page.goto(proxy.url + path)
+        errors, urls = [], []
+        listeners = {
+            "pageerror": lambda e: errors.append(e),
+            "request": lambda r: urls.append(r.url),
+        }
+        with served(model, api_key) as client, behind_proxy(client) as proxy, ExitStack() as stack:
+            stack.callback(page.goto, "about:blank")
+            for event, listener in listeners.items():
+                page.on(event, listener)
+                stack.callback(page.remove_listener, event, listener)
+            page.goto(proxy.url + path, timeout=120_000)
             page.proxy, page.box = proxy, page.locator("#text")
             page.words, page.problem = page.locator("#suggestions .word"), page.locator("#problem")
             yield page
         assert not errors
+        assert urls
         assert all(url.startswith(proxy.url) for url in urls)
 
     return opened
@@ -327,8 +339,8 @@ def test_a_name_is_learned_from_one_sentence_and_can_be_forgotten(visit, zoo):
         expect(page.locator("#learned")).to_have_text("0 sentences learned")
 
 
-def test_the_example_in_the_api_reference_works_and_needs_no_other_host(visit, zoo):
-    with visit(zoo.path("ngram"), "/docs") as page:
+def test_the_example_in_the_api_reference_works_and_needs_no_other_host(visit, browser, zoo):
+    with visit(zoo.path("ngram"), "/docs", page=browser.new_page()) as page:
         page.locator('[data-path="/v1/suggest"]').click()
         page.get_by_role("button", name="Try it out").click()
         page.get_by_role("button", name="Execute").click()
