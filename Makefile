@@ -31,7 +31,7 @@ test: $(VENV)/.installed-dev
 
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest
-	sed -n '/^dependencies/,/^]/s/^ *"\([a-z-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > .venv-oldest/oldest.txt
+	sed -n '/^dependencies/,/^]/s/^ *"\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > .venv-oldest/oldest.txt
 	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/oldest.txt --editable '.[dev]'
 	.venv-oldest/bin/pytest --quiet --numprocesses 2 --dist loadfile
 
