@@ -170,11 +170,11 @@ def main():
     report("Greedy", lambda some: [*map(ours.greedy, some)])
     _, alone = report_ours("nextword", ours, runs=5)
     kenlm_model = over_kenlm(args.model, words)
-    peers = [("pyctcdecode", pyctcdecode(labels, kenlm_model), 3)]
+    peers = [] if args.mixture else [("pyctcdecode", pyctcdecode(labels, kenlm_model), 3)]
     for margin, tokens in () if args.mixture else FLASHLIGHT_PRUNING:
         decode = flashlight(labels, args.model, words, margin, tokens)
         peers.append((f"flashlight, margin {margin}, {tokens} labels", decode, 2))
-    for name, decode, axes in () if args.mixture else peers:
+    for name, decode, axes in peers:
         report(name, partial(decode, PLAIN))
         if not args.no_tuning:
             weights = peers_weights(decode, *dev, axes)

@@ -31,6 +31,7 @@ Opener = Callable[[], Search]
 Task = list[tuple[str, Logits]]  # with the words that name each utterance in a message
 
 _PIECE_BYTE_NATS = 1.0  # about what a byte of English costs; it stands in until a word is scored
+_ONE_HOTWORD_BONUS, _LEAST_HOTWORD_BONUS = 10.0, 2.0
 _WIDEST_MARGIN = 1000  # half of which still has an exponential above 0
 
 
@@ -143,19 +144,19 @@ class Decoder:
         """Return a call that begins a search for `n` texts."""
         check_range("n", n, least=1)
         settings, lexicon = self.settings, self._lexicon
-        phrases = (
-            (hotwords,)
-            if isinstance(hotwords, str)
-            else tuple(() if hotwords is None else hotwords)
-        )
+        hotwords = [hotwords] if isinstance(hotwords, str) else hotwords
+        phrases = () if hotwords is None else tuple(dict.fromkeys(hotwords))
+        bonus = settings.hotword_bonus
+        if bonus is None:  # the more phrases there are, the less likely is each
+            bonus = max(_ONE_HOTWORD_BONUS - math.log(len(phrases) or 1), _LEAST_HOTWORD_BONUS)
         byte_cost = settings.weight * settings.spelling_bits * math.log(2)
-        hot = self._compile(phrases, settings.hotword_bonus, byte_cost)
+        hot = self._compile(phrases, bonus, byte_cost)
         tables = lexicon.labels, lexicon.label_bytes, lexicon.nodes, hot.nodes, hot.scores
-        return partial(Search, self._header(n, bool(phrases)), tables, first_hypothesis(hot.start))
+        header = self._header(n, self._margin(bonus if phrases else 0))
+        return partial(Search, header, tables, first_hypothesis(hot.start))
 
-    def _header(self, n: int, has_hotwords: bool) -> Records:
+    def _header(self, n: int, margin: float) -> Records:
         settings, words, lexicon = self.settings, self.model.vocabulary, self._lexicon
-        margin = min(settings.margin or _default_margin(settings, has_hotwords), _WIDEST_MARGIN)
         header = np.zeros(1, HEADER)
         fields = {
             "weight": settings.weight,
@@ -176,11 +177,17 @@ class Decoder:
         header[0] = tuple(fields.get(name, 0) for name in HEADER.names or ())
         return header
 
+    def _margin(self, hotword_bonus: float) -> float:
+        """12 nats at the defaults, past which few errors are saved; 6 more for each tenfold beam.
 
-def _default_margin(settings: DecodeSettings, has_hotwords: bool) -> float:
-    """12 nats at a beam of 100, past which few errors are saved, and 6 more for each tenfold."""
-    margin = 6 * math.log10(max(settings.beam, 100)) * max(settings.weight, 1)
-    return margin + settings.hotword_bonus / 2 * has_hotwords
+        A heavier model makes up more of a deficit, and more still if its scores arrive late.
+        """
+        settings = self.settings
+        widening = max(1, settings.weight)
+        if isinstance(self._scorer, ModelScorer):
+            widening = max(widening, 0.75 + settings.weight / 2)
+        default = 6 * math.log10(max(settings.beam, 100)) * widening + hotword_bonus / 2
+        return min(settings.margin or default, _WIDEST_MARGIN)
 
 
 class Stream:

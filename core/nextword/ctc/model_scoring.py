@@ -16,7 +16,7 @@ from nextword.ctc.layout import JOINED, SPACED, Records
 from nextword.ctc.lexicon import Lexicon
 from nextword.ctc.ngram_scoring import estimating_step
 from nextword.ctc.prefixes import Prefix, Tokens, reader_of
-from nextword.ctc.search import Search
+from nextword.ctc.search import Search, Step
 from nextword.ctc.spelling import LEAST_LOGPROB, score_word
 from nextword.ctc.transcripts import last_word
 from nextword.jit import allocating_kernel, kernel
@@ -56,7 +56,8 @@ class ModelScorer:
         self._recase, self._reader = lexicon.recase, reader_of(model)
         self.context = self._reader.context
         step = estimating_step(model, _ESTIMATED_STRIDE) if lexicon.has_words else None
-        self._step, self.stride = (step, 1) if step else (advance, _STRIDE)
+        self._step: Step = step or advance
+        self.stride = 1 if step else _STRIDE
         self._at_once = min(max(_ROW_VALUES // len(model.vocabulary), 1), _MOST_SEARCHES)
 
     def is_enough(self, searches: int, frames: int) -> bool:

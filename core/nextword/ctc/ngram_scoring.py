@@ -52,8 +52,8 @@ def estimating_step(model: LanguageModel, stride: int) -> Step | None:
     if isinstance(model, MixtureModel):
         for at in np.argsort(-model.weights, kind="stable").tolist():
             if isinstance(own := model.models[at], MarkovModel):
-                ids = Member(own, model.vocabulary).own(np.arange(len(model.vocabulary)))
-                return _step(own, ids, stride)
+                shared_ids = np.arange(len(model.vocabulary), dtype=np.uint32)
+                return _step(own, Member(own, model.vocabulary).own(shared_ids), stride)
     return None
 
 

@@ -18,14 +18,19 @@ class DecodeSettings(Settings):
         least=0,
         most=1000,
     )
-    hotword_bonus: float = setting(
-        10.0, "added each time that a hot word occurs", metavar="B", least=0, most=1000
+    hotword_bonus: float | None = setting(
+        None,
+        "added each time that a hot word occurs (default: 10 less the natural log of their number, "
+        "and at least 2)",
+        metavar="B",
+        least=0,
+        most=1000,
     )
     beam: int = setting(100, "hypotheses kept at each frame", least=1, most=MOST_HYPOTHESES)
     margin: float | None = setting(
         None,
         "drop a hypothesis this far below the best, and a label half as far (default: 12, or more "
-        "with a wider beam, a weight above 1 or hot words)",
+        "with a wider beam, a higher weight or hot words)",
         metavar="NATS",
         above=0,
     )

@@ -55,7 +55,8 @@ def transcripts(search: Search, n: int) -> list[Transcript]:
         text = _spelled(labels, label_bytes, search.emissions, emission, False)
         places = _word_places(labels, search.emissions, emission, end, len(text)).tolist()
         words = [Word(_decoded(text[a:b]), start, stop) for a, b, start, stop in places]
-        scores = totals[at].item(), acoustic, *_word_sums(search.words, word), gains
+        logprob, unknown_bytes = _word_sums(search.words, word)
+        scores = totals[at].item(), acoustic, logprob, unknown_bytes, gains
         found.setdefault(spelled := _decoded(text), Transcript(spelled, *scores, words))
         if len(found) == n:
             break

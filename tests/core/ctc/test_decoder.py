@@ -1,13 +1,16 @@
 """The decoder as a speech engineer uses it."""
 
+import json
 import pickle
-from itertools import pairwise
+from itertools import pairwise, product
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from ctc_oracle import LETTERS, blurred, heard
+from manual import DOCS, blocks
 from nextword import UserError
 from nextword.ctc import Decoder, Word, error_rates, tune
 from small_models import sentences
@@ -89,6 +92,15 @@ def test_hot_words_change_with_each_call_and_need_not_be_known(decoder, capfd):
     assert decoder.decode(logits, ["macer", "acers", "opened macerz", "R2D2"]) == plain
     assert "'R2D2'" in capfd.readouterr().err
     assert decoder.decode(logits) == plain
+
+
+def test_each_name_of_a_long_list_is_favoured_less(decoder):
+    names = ["macers", *map("".join, product("xyz", repeat=5))]
+    logits = heard("the macers")
+
+    scores = [decoder.nbest(logits, 1, some)[0].hotword_score for some in (names[:1], names)]
+
+    assert scores[0] - scores[1] == pytest.approx(np.log(len(names)))
 
 
 @pytest.mark.parametrize("family", ["ngram", "mixture"])
@@ -179,3 +191,16 @@ def test_weights_that_are_tuned_on_some_speech_make_fewer_errors_on_other_speech
     before, after = (error_rates(TEXTS[12:], d.decode_batch(NOISY[12:])).wer for d in (poor, tuned))
     assert after < before / 2
     assert (poor.settings.weight, tuned.settings.beam) == (0.02, 20)
+
+
+def test_the_manuals_examples_run(decoder):
+    Path("vocab.json").write_text(json.dumps(LETTERS))
+    made = {"logits": MISHEARD, "model": decoder.model}
+    made |= {"dev_logits": NOISY[:2], "dev_references": TEXTS[:2]}
+    made |= {"test_logits": [MISHEARD], "test_references": [SAID]}
+
+    for block in blocks(DOCS / "decoding.md", "python"):
+        exec(block.replace('"lm.bin"', "model"), made)
+
+    assert made["text"] == made["final"].text == SAID
+    assert (made["word"], made["rates"].wer) == ("the", 0)

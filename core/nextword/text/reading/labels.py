@@ -54,7 +54,7 @@ def _listed(lines: list[str]) -> list[str]:
     by_id = {row[2]: row[1] for row in numbered if row}
     if all(numbered) and by_id.keys() == set(map(str, range(len(numbered)))):
         return [by_id[str(id_)] for id_ in range(len(by_id))]
-    labels = []
+    labels: list[str] = []
     for line in lines:
         row = _NUMBERED.fullmatch(line)
         labels += [row[1]] if row else line.split() or [line[:1]] * bool(line or has_blank)
