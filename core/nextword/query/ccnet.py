@@ -101,8 +101,8 @@ def sum_whole_documents(model: Predictor, documents: Iterable[str], normalizer: 
         encoded = codec.encode(texts, spell_unk=True)
     ids, offsets, text_bytes, spelling_nats = encoded
     # KenLM adds up in float32, whose rounding shows in the first decimal of a long document.
-    logprobs = model.score_tokens(ids, offsets).astype(np.float64)
-    log10s = (logprobs / NATS_PER_LOG10).astype(np.float32)
+    log10s = model.score_tokens(ids, offsets).astype(np.float32)
+    np.divide(log10s, NATS_PER_LOG10, out=log10s, dtype=np.float64)
     totals = [float(log10s[start:end].cumsum()[-1]) for start, end in pairwise(offsets.tolist())]
     unknowns = np.add.reduceat(ids == codec.vocabulary.unk_id, offsets[:-1], dtype=np.int64)
     losses, tokens = np.array(totals) * -NATS_PER_LOG10, np.diff(offsets)
@@ -115,18 +115,18 @@ def sum_whole_documents(model: Predictor, documents: Iterable[str], normalizer: 
 def _encode(subwords: SentencePiece, words: Vocabulary, texts: list[str]) -> Encoded:
     """Encode with SentencePiece alone. The model may know a piece that SentencePiece does not."""
     pieces, offsets, unknown = subwords.number(texts)
-    known, is_unknown = _known_pieces(subwords, words), pieces == subwords.unk_id
-    ids, spelled = known[0][pieces], known[1][pieces]
-    ids[is_unknown], spelled[is_unknown] = _looked_up(unknown, words)
-    ids, spelled = np.insert(ids, offsets[1:], words.eos_id), np.insert(spelled, offsets[1:], 0)
-    offsets = offsets + np.arange(len(offsets))
+    ids, spelled = (table.take(pieces) for table in _known_pieces(subwords, words))
+    places = np.flatnonzero(pieces == subwords.unk_id)
+    ids[places], spelled[places] = _looked_up(unknown, words)
     text_bytes = np.array([len(text.encode()) + 1 for text in texts])
     return Encoded(ids, offsets, text_bytes, np.add.reduceat(spelled, offsets[:-1]) * math.log(256))
 
 
 @lru_cache(maxsize=64)
 def _known_pieces(subwords: SentencePiece, words: Vocabulary) -> tuple[Ids, Ints]:
-    return _looked_up(subwords.vocabulary().spellings, words)
+    """Return `_looked_up` by SentencePiece's ids, with </s> last."""
+    ids, spelled = _looked_up(subwords.vocabulary().spellings, words)
+    return np.append(ids, np.uint32(words.eos_id)), np.append(spelled, 0)
 
 
 def _looked_up(pieces: Words, words: Vocabulary) -> tuple[Ids, Ints]:

@@ -157,21 +157,21 @@ class SentencePiece(Subwords):
             texts = [_BLANKS.sub(" ", text) if not text.isprintable() else text for text in texts]
         return self._encode(texts, str)
 
-    def _encode(self, texts: list[str], kind: type) -> list[Any]:
+    def _encode(self, texts: list[str], kind: type | str) -> list[Any]:
         try:
             return self._processor.encode(texts, out_type=kind, num_threads=1)
         except (RuntimeError, UnicodeDecodeError):
             raise damaged("The SentencePiece model") from None
 
     def number(self, texts: list[str]) -> tuple[NDArray[np.int64], NDArray[np.int64], list[str]]:
-        """Return the ids of the texts as they are, each text's offset, and the unknown pieces.
+        """Return the texts' ids, each followed by -1, then their offsets and the unknown pieces.
 
         Asking for spellings takes half as long again as asking for ids. So where unknown pieces
         are few, only the stretches around characters without a piece are spelled, as a first try.
         """
-        found = self._encode(texts, int)
-        offsets = np.cumsum([0, *map(len, found)])
-        ids, unknown = np.fromiter(chain.from_iterable(found), np.int64, offsets[-1]), list[str]()
+        found, end = self._encode(texts, self._quickest_output), np.full(1, -1)
+        offsets, unknown = np.cumsum([0, *(len(own) + 1 for own in found)]), list[str]()
+        ids = np.concatenate([part for own in found for part in (own, end) if len(part)])
         counts = np.diff(np.searchsorted(np.flatnonzero(ids == self.unk_id), offsets)).tolist()
         for text, count in compress(zip(texts, counts, strict=True), counts):
             runs = map(re.Match.span, self._uncovered.finditer(text))
@@ -179,6 +179,14 @@ class SentencePiece(Subwords):
             own = self._unknown_pieces(" ".join(around)) if 16 * count < len(text) else []
             unknown += own if len(own) == count else self._unknown_pieces(text)
         return ids, offsets, unknown
+
+    @cached_property
+    def _quickest_output(self) -> type | str:
+        try:
+            self._processor.encode("", out_type="numpy")
+        except (RuntimeError, ValueError):  # an older release, which gives only lists
+            return int
+        return "numpy"
 
     def _unknown_pieces(self, text: str) -> list[str]:
         pieces = self._processor.encode(text, out_type=str)
