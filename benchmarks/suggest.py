@@ -7,6 +7,7 @@ Contexts end at random places in TEST's sentences. A prefix is the next word's f
 
 import argparse
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from pyarrow import compute
 
 import nextword
 from measuring import NEXTWORD, K, queries, read_lines, report_latency, time_each
+from nextword.suggestion import complete
 
 
 def full_sort(model, context, prefix):
@@ -50,8 +52,15 @@ def main():
     prefixed = [(context, K, prefix) for context, prefix in asked]
 
     report_latency("suggest", time_each(model.suggest, plain))
+    report_latency("raw", time_each(partial(model.suggest, raw=True), plain))
     report_latency("suggest with a prefix", time_each(model.suggest, prefixed))
     report_latency("3-word phrases", time_each(model.suggest, [(*each, 3) for each in plain[:200]]))
+    typed = [(model, " ".join(pair), 3) for pair in asked[:2000]]
+    words = [line.split()[:8] for line in read_lines(args.test)[:8000] if line.strip()]
+    swapped = [(model, " ".join([*c, w[0] + w[2] + w[1] + w[3]]), 3) for *c, w in words if w[3:]]
+    complete(model, "warm")
+    report_latency("complete, after 1 to 3 letters", time_each(complete, typed))
+    report_latency("complete, after 4 with two swapped", time_each(complete, swapped))
     if args.kenlm:
         import kenlm
 
@@ -63,8 +72,8 @@ def main():
         "`nextword suggest`, whole process", time_each(subprocess.check_output, [[command]] * 5)
     )
     checked = plain[: args.checks] + prefixed[: args.checks]
-    equal = sum(model.suggest(c, k, p) == full_sort(model, c, p) for c, k, p in checked)
-    print(f"{equal} of {len(checked)} results equal a full sort of the distribution")
+    equal = sum(model.suggest(c, k, p, raw=True) == full_sort(model, c, p) for c, k, p in checked)
+    print(f"{equal} of {len(checked)} raw results equal a full sort of the distribution")
 
 
 if __name__ == "__main__":

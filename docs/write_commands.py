@@ -19,6 +19,7 @@ GUIDES = {
     "recipes.md": "train",
     "evaluation.md": "eval",
     "using-models.md": "score suggest generate",
+    "safety.md": "block",
     "decoding.md": "decode score",
     "mix-prune-quantize.md": "mix prune",
     "filtering.md": "filter select",

@@ -93,6 +93,10 @@ class Inputs:
         return self._write(f"nbest-{divisor}.txt", rows)
 
     @cached_property
+    def blocked(self):
+        return self._write("blocked.txt", ["darn", "heck*"])
+
+    @cached_property
     def labels(self):
         letters = sorted(set("".join(self.lines("400"))) | {" "})
         return self._write("labels.json", [json.dumps(["", *letters])])

@@ -103,6 +103,13 @@ def common_cases(kind):
     yield query(kind, "serve, until it answers", None, "serve MODEL")
 
 
+def as_one_user(model, pairs):
+    user = nextword.personalize(model)
+    for pair in pairs:
+        complete(user, " ".join(pair), K)
+        user.learn(pair[0])
+
+
 def rarer_cases(kind):
     texts = "10" if kind == "ngram" else "200"
     yield query(
@@ -127,6 +134,20 @@ def rarer_cases(kind):
         python=lambda model, pairs: [model.suggest(context, words=3) for context, _ in pairs],
         http=lambda post, pairs: [post("suggest", context=text, words=3) for text, _ in pairs],
         mlflow=lambda predict, pairs: predict([text for text, _ in pairs], task="suggest", words=3),
+    )
+    yield query(
+        *(kind, "suggest with a history", "asked_400"),
+        python=as_one_user,
+        http=lambda post, pairs: [
+            post("suggest", typed=" ".join(pair), history=[text for text, _ in pairs[:20]])
+            for pair in pairs
+        ],
+    )
+    yield Case(
+        f"block: {MODELS[kind]}",
+        f"block {{stored_{kind}}} {{blocked}} --out {{out}}/x",
+        lambda x: nextword.block(x[f"stored_{kind}"], x["out"] / "x", x["blocked"]),
+        is_variant=True,
     )
     yield query(
         *(kind, "eval --top-k", "test_400", "eval MODEL --text {test_400} --top-k 3"),

@@ -270,3 +270,40 @@ def test_a_packages_cell_is_swept_by_a_stock_trainer_and_compared_in_mlflow(
     assert cell.__module__ == "my_cells"
     assert not any(b"my_cells" in file.read_bytes() for file in Path("models").rglob("*.json"))
     assert "'minimal', is not installed" in cli("suggest", "models/minimal-32", "w1", status=2).err
+
+
+def test_a_keyboard_is_small_mends_a_typo_and_learns_a_name(cli):
+    write("messages.txt", [*sentences(1500), "my password is zqhunter"])
+    write("held.txt", sentences(5, seed=1))
+    write("blocked.txt", ["bakers"])
+
+    with followed(JOBS / "keyboard.md", cli, BYTES=20_000) as page:
+        exec(*blocks(JOBS / "keyboard.md", "python"), made := {})
+
+    assert (made["mended"], made["learned"]) == ("the students", "Call Siobhan")
+    assert "Siobhan" not in Path("me.history").read_text()
+    assert min(figures(page.of("eval"), "keystrokes saved")) > 50
+    small = nextword.load("keyboard")
+    for prefix in ("zq", "bak"):
+        assert (
+            small.suggest("the", prefix=prefix, raw=True)
+            != small.suggest("the", prefix=prefix)
+            == []
+        )
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+def test_a_search_box_follows_each_days_log_and_keeps_its_secrets(cli, tmp_path_factory):
+    copy_empty_store(tmp_path_factory)
+    usual = ["query,users", "weather today,4000", "cheap flights to hell,900"]
+    write("logs/2026-03-01.csv", [*usual, "Cheap flights to Rome,50"])
+    write("logs/2026-03-02.csv", [*usual, "cheap flights to oslo,40", "cheap flights to zq,1"])
+    write("held.txt", ["cheap flights to oslo"])
+    write("blocked.txt", ["hell"])
+
+    with followed(JOBS / "search-box.md", cli, PORT=free_port()) as page:
+        answers = [json.loads(line) for line in re.findall(r"^\{.*", page.printed, re.MULTILINE)]
+
+    first = [answer["suggestions"][0]["token"] for answer in answers]
+    assert first == ["flights to rome", "tbilisi", "flights to oslo"]
+    assert not re.search("zq|hell", str(answers))

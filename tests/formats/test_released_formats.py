@@ -85,3 +85,19 @@ def test_a_dataset_with_weights_opens_with_them():
         ("b", pytest.approx(0.9))
     ]
     assert dataset.word_counts[list(words).index("a")] == 10
+
+
+@pytest.mark.parametrize("name", ["ngram", "quantized", "lstm", "model.arpa"])
+def test_support_and_blocked_words_still_withhold(name):
+    model = nextword.load(V1 / "support" / name)
+    raw, safe = (dict(model.suggest("john has", 20, raw=raw)) for raw in (True, False))
+
+    assert safe["cancer"] < raw["cancer"] / 3
+    assert {"zq", "darn"} <= raw.keys() - safe.keys()
+    assert dict(model.suggest("mary has"))["keys"] == pytest.approx(
+        model.suggest("mary has", raw=True)[0][1]
+    )
+
+
+def test_a_history_opens():
+    assert nextword.personalize(V1 / "ngram", V1 / "history").history == ["Dinner with Siobhan."]

@@ -109,7 +109,7 @@ class PersonalModel(RecentWords, LanguageModel):
         return safe
 
     @property
-    def blocked(self) -> BlockList:  # type: ignore[override]
+    def blocked(self) -> BlockList:
         return self._model.blocked
 
     @property
@@ -197,7 +197,7 @@ class PersonalModel(RecentWords, LanguageModel):
             depth *= 8
 
 
-def _blend(shares: Shares, left: Shares | float, logprobs: Logprobs) -> Logprobs:
+def _blend(shares: Shares, left: NDArray[Any] | float, logprobs: Logprobs) -> Logprobs:
     with np.errstate(divide="ignore"):
         blended = np.logaddexp(np.log(shares), np.log(left) + logprobs.astype(np.float64))
     return blended.astype(np.float32)

@@ -21,7 +21,7 @@ class Outlook(NamedTuple):
     score: Callable[[Ids], Logprobs]
 
 
-def best(scores: Logprobs, k: int) -> NDArray[np.int64]:
+def best(scores: NDArray[np.floating], k: int) -> NDArray[np.int64]:
     """Return the indices of the `k` highest scores."""
     least = np.partition(scores, -k)[-k] if k < len(scores) else -np.inf
     places = np.flatnonzero(scores >= max(least, np.finfo(np.float32).min))

@@ -59,8 +59,8 @@ class SharedNgrams:
         for depth, level in enumerate(levels[1:], 1):
             rows = np.flatnonzero(level.counts != 1)
             hashes, entries = np.zeros(len(level.counts), np.uint64), np.empty(len(rows), np.uint64)
-            arrays = map(frozen, (level.words, level.first_successor, level.suffixes, level.counts))
-            _list_rows(rows, *arrays, keys, self.most, shorter, hashes, entries)
+            tree = map(frozen, (level.words, level.first_successor, level.suffixes))
+            _list_rows(rows, *tree, frozen(level.counts), keys, self.most, shorter, hashes, entries)
             shorter, first, end = hashes, 0, len(rows)
             # A context that spreads over shards is listed by the first, with its whole counts.
             for context, node in split_nodes(bounds, shard, depth).items():

@@ -95,7 +95,8 @@ def _held_by_counts(texts: Sequence[Text], words: int) -> Held:
 
 def _stream(texts: Sequence[Text], eos: int) -> tuple[Ids, NDArray[np.int32], NDArray[np.float32]]:
     """Return the ids of all the texts after one `</s>`, and each one's sentence and weight."""
-    parts, weights, is_shared = [np.array([eos], np.uint32)], [np.ones(1, np.float32)], [[False]]
+    parts, weights = [np.array([eos], np.uint32)], [np.ones(1, np.float32)]
+    is_shared = [np.zeros(1, bool)]
     for text, model_ids in texts:
         runs = text.dataset.runs()
         for at, shard in enumerate(text.shards("train")):

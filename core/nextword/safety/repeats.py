@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 from numpy.typing import NDArray
 
 from nextword.arrays.hashes import Hashes, distinct
@@ -186,7 +186,7 @@ def _repeats(
                 counts[slot] = 0
             for row in range(live):
                 hashes[row] = hashed = mix(hashes[row], keys[ids[uint64(places[row] - depth)]])
-                slot = np.int64(hashed) & mask
+                slot = int64(hashed) & mask
                 while counts[uint64(slot)] and listed[uint64(slot)] != hashed:
                     slot = slot + 1 & mask
                 listed[uint64(slot)], slots[row] = hashed, slot

@@ -1,6 +1,7 @@
 """The file beside an ARPA or KenLM file that keeps its model's support and blocked words."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +41,7 @@ def export_support(
     if not (support or blocked):
         return side.delete() if side.exists() else None
     entries = np.frombuffer("\n".join(blocked.entries).encode(), np.uint8)
-    arrays = {"identity": _identity(words, ngrams), "blocked": entries}
+    arrays: dict[str, NDArray[Any]] = {"identity": _identity(words, ngrams), "blocked": entries}
     if support:
         arrays["shape"] = np.array([support.bits, support.order, len(support.files)])
         arrays["lone_keys"] = words.table[1][support.lone_words]

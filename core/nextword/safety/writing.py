@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nextword.executor import Executor, ThreadExecutor
 from nextword.ngram.tree.scratch_files import ScratchFiles
@@ -47,7 +48,7 @@ def with_root(
     data: Folder, written: Sequence[FileEntry], lone_words: Mask, bits: int, order: int
 ) -> dict[str, FileEntry]:
     """Write the root file, and return it with the files of tables."""
-    root = {
+    root: dict[str, NDArray[Any]] = {
         "shape": np.array([bits, order, len(written)], np.int64),
         "lone_words": np.packbits(lone_words, bitorder="little"),
     }
