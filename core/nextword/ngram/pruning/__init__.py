@@ -53,7 +53,7 @@ def pruning(
 
 def most_phases(model: UnopenedModel, settings: PruneSettings) -> int:
     """Meeting `max_bytes` takes a few trials, each of which has phases of its own."""
-    return 2 * model.order + 16 + 80 * (settings.max_bytes is not None)
+    return 3 * model.order + 16 + 80 * (settings.max_bytes is not None)
 
 
 def _prune(

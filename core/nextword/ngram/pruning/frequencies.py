@@ -18,7 +18,10 @@ from nextword.ngram.slabs import Slabs
 from nextword.ngram.slabs.packets import Column
 from nextword.ngram.tree.layout import Index, Values
 
-EXTRA_ROUNDS = 2  # towards the steady state, once the longest contexts have a frequency
+
+def extra_rounds(order: int) -> int:
+    """Rounds towards the steady state, once the longest contexts have a frequency."""
+    return order + 2  # with only two, a pruned 5-gram model's perplexity is about 1% higher
 
 
 @dataclass(frozen=True)

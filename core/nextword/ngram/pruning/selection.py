@@ -61,7 +61,7 @@ class Ranked:
             slabs.map("find prefixes", partial(find_prefixes, slabs), executor)
         ).T
         self.ngrams = int(self._sizes.sum())  # without the unigrams
-        markers, extra = (words.bos_id, words.eos_id), frequencies.EXTRA_ROUNDS
+        markers, extra = (words.bos_id, words.eos_id), frequencies.extra_rounds(slabs.order)
         contexts = frequencies.Frequencies(slabs, ranking == "steady", *markers, extra)
         contexts.compute(executor)
         write_worths(contexts, self.ngrams + len(words), executor)
