@@ -5,6 +5,7 @@ has a space at each end, so it matches only whole words, except in a script with
 """
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -68,7 +69,7 @@ def _respelled(text: str, letters: set[int]) -> str:
     def respell(character: str) -> str:
         if set(character.encode()) <= letters:
             return character
-        return normalized("NFD", character)[0] if character.isalnum() else " "
+        return unicodedata.normalize("NFD", character)[0] if character.isalnum() else " "
 
     is_plain = set(text.encode()) - {SPACE} <= letters
     return text if is_plain else "".join(map(respell, normalized("NFC", text)))
