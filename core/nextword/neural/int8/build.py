@@ -67,7 +67,8 @@ def _agree(small: Int8Model, reference: exact.NeuralModel) -> bool:
     vocabulary = small.vocabulary
     words = np.delete(np.arange(len(vocabulary), dtype=np.uint32), vocabulary.bos_id)
     ids = np.random.default_rng(0).choice(words, _CHECKED_TOKENS)
-    ours, theirs = (model.score_stream(ids, model.start())[0] for model in (small, reference))
+    ours, _ = small.score_stream(ids, small.start())
+    theirs, _ = reference.score_stream(ids, reference.start())
     return np.allclose(ours, theirs, rtol=1e-4, atol=_TOLERANCE_NATS)
 
 
