@@ -67,6 +67,14 @@ def test_a_long_file_has_the_figures_and_the_text_of_one_document(zoo, request):
     assert in_pieces == pytest.approx(whole) and whole["text"] == Path("long.txt").read_text()
 
 
+def test_line_ends_and_marks_within_a_json_string_change_no_figure(zoo):
+    texts = ["the boys\nthe books", "the boys\r\nthe books\r", "\ufeffthe boys\n\ufeffthe books\n"]
+
+    rows = [rows_of(run(zoo("ngram"), json_lines([text])))[0] for text in texts]
+
+    assert len({(row["tokens"], row["bits_per_byte"]) for row in rows}) == 1
+
+
 def test_documents_that_overlap_evaluation_text_are_dropped_and_counted(cli, zoo):
     words = [
         "Émile",

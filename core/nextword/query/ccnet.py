@@ -115,7 +115,8 @@ def sum_whole_documents(model: Predictor, documents: Iterable[str], normalizer: 
 def _encode(subwords: SentencePiece, words: Vocabulary, texts: list[str]) -> Encoded:
     """Encode with SentencePiece alone. The model may know a piece that SentencePiece does not."""
     pieces, offsets, unknown = subwords.number(texts)
-    ids, spelled = (table.take(pieces) for table in _known_pieces(subwords, words))
+    known_ids, known_spelled = _known_pieces(subwords, words)
+    ids, spelled = known_ids.take(pieces), known_spelled.take(pieces)
     places = np.flatnonzero(pieces == subwords.unk_id)
     ids[places], spelled[places] = _looked_up(unknown, words)
     text_bytes = np.array([len(text.encode()) + 1 for text in texts])

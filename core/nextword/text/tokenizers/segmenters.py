@@ -157,7 +157,7 @@ class SentencePiece(Subwords):
             texts = [_BLANKS.sub(" ", text) if not text.isprintable() else text for text in texts]
         return self._encode(texts, str)
 
-    def _encode(self, texts: list[str], kind: type | str) -> list[Any]:
+    def _encode(self, texts: list[str], kind: Any) -> list[Any]:
         try:
             return self._processor.encode(texts, out_type=kind, num_threads=1)
         except (RuntimeError, UnicodeDecodeError):
