@@ -81,7 +81,7 @@ class _Build(beam.PTransform, ABC):
 
     kind: ClassVar[str]
 
-    def __init__(self, out: PathLike, keywords: Mapping[str, Any]) -> None:
+    def __init__(self, out: PathLike | Folder, keywords: Mapping[str, Any]) -> None:
         super().__init__()
         for name in keywords.keys() & _FOR_FILES:
             raise UserError(f"{name} is for reading files, and a transform takes texts; drop it.")

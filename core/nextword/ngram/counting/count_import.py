@@ -125,9 +125,8 @@ def parse_files(task: tuple[Sequence[CountFile], Folder]) -> list[dict[str, Any]
         if listing.tokens.max() >= MOST_TOKENS:
             name = listed([file.uri for file in its_files])
             raise UserError(f"{name} holds counts that add up to over 1e18; check the file.")
-        words = dict(zip(("offsets", "text"), spellings, strict=True))
-        words["counts"] = _word_counts(listing, spellings.size, scratch)
-        scratch.write_arrays(f"words-{listing.files[0]}", words)
+        counts = _word_counts(listing, spellings.size, scratch)
+        scratch.write_arrays(f"words-{listing.files[0]}", {**spellings._asdict(), "counts": counts})
         highest = max(listing.orders[-1], its_files[0].order or 0)
         is_complete = not listing.balance[:, 1:highest].any()
         described.append(
