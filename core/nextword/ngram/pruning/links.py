@@ -72,12 +72,13 @@ def write_links(slabs: Slabs, slab: int) -> list[Links]:
 
 def read_links(slabs: Slabs, slab: int, first: int, last: int) -> list[Links]:
     """Return the links of the depths from `first` to `last`."""
-    columns = range(len(_KINDS) * first, len(_KINDS) * last + 1, len(_KINDS))
-    return [Links(*packets.read_arrays(slabs.own(slab), "links", at, *_KINDS)) for at in columns]
+    width, kinds = len(_KINDS), _KINDS * (last + 1 - first)
+    arrays = packets.map_arrays(slabs.own(slab), "links", width * first, *kinds)
+    return [Links(*arrays[at : at + width]) for at in range(0, len(arrays), width)]
 
 
 def read_chances(slabs: Slabs, slab: int, depth: int) -> Values:
-    return packets.read_arrays(slabs.own(slab), "links", len(_KINDS) * depth, "f4")[0]
+    return packets.map_arrays(slabs.own(slab), "links", len(_KINDS) * depth, "f4")[0]
 
 
 def read_borrowed(slabs: Slabs, slab: int, depth: int) -> int:

@@ -4,8 +4,9 @@ A file has a packet for each receiver, and a packet has a stretch of each of the
 The file starts with the byte offset of every stretch, packet by packet, and then that of its end.
 """
 
+import mmap
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from nextword.jit import kernel
 from nextword.jit.byte_ops import Bytes
 from nextword.ngram.tree.scratch_files import ScratchFiles
-from nextword.storage.folder import Folder
+from nextword.storage.folder import Folder, damaged
 
 Counts = NDArray[np.int64]
 
@@ -57,6 +58,19 @@ def write_arrays(folder: Folder, name: str, arrays: Sequence[NDArray[Any]]) -> N
 def read_arrays(folder: Folder, name: str, first: int, *dtypes: DTypeLike) -> list[Any]:
     file = ScratchFiles(folder, [name])
     return list(map(np.ndarray.view, file.read(file.integers(first, len(dtypes) + 1)), dtypes))
+
+
+def map_arrays(folder: Folder, name: str, first: int, *dtypes: DTypeLike) -> list[Any]:
+    """As `read_arrays`, but on a disk it maps the file, which spares a copy of large arrays."""
+    if not folder.is_local:
+        return read_arrays(folder, name, first, *dtypes)
+    with open(folder.path(name), "rb", buffering=0) as file:
+        content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+    offsets = content[8 * first : 8 * (first + len(dtypes) + 1)].view(np.int64).tolist()
+    if len(offsets) <= len(dtypes) or offsets[-1] > len(content):
+        raise damaged(folder / name)
+    spans = zip(pairwise(offsets), dtypes, strict=True)
+    return [content[start:end].view(kind) for (start, end), kind in spans]
 
 
 def _write(folder: Folder, name: str, arrays: Sequence[NDArray[Any]]) -> None:
