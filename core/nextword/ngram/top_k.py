@@ -18,6 +18,12 @@ def rank_of(score: float, word: int) -> int:
 
 
 @helper
+def score_of(rank: int) -> float:
+    bits = rank >> 32
+    return float(np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF)).view(np.float32))
+
+
+@helper
 def replace_worst(heap: NDArray[np.int64], size: int, rank: int) -> None:
     at = 0
     while 2 * at + 1 < size:

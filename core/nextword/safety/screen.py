@@ -9,6 +9,7 @@ from nextword.safety.blocking import Block, BlockList
 TAIL = 120  # characters of the text so far that a rule can see
 
 # Tokens may be joined with spaces that a writer would leave out. An address is stopped at its `@`.
+_SUSPECT = re.compile(r"[@\d]")
 _SECRET = re.compile(r"\w ?@ ?[\w-]+ ?\. ?\w+|\w@ ?[\w.-]*|\w @$|\d(?:[ \-–./()]{0,3}\d){5,}")
 
 
@@ -30,7 +31,7 @@ class Screen:
 
     def allows(self, before: str, text: str) -> bool:
         """Whether whole words may follow `before`, which ends with any space between the two."""
-        if self._keeps_secrets and ("@" in before or not text.isalpha()):
+        if self._keeps_secrets and ("@" in before or _SUSPECT.search(text)):
             found = _SECRET.finditer(before + text)
             if any(match.end() > len(before) for match in found):
                 return False

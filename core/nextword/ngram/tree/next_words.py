@@ -4,12 +4,12 @@ With the address of a `support`, and not 0, each kernel passes over the n-grams 
 """
 
 import numpy as np
-from numba import int64
+from numba import int64, uint64
 from numpy.typing import NDArray
 
 from nextword.jit import allocating_kernel, helper
 from nextword.jit.intrinsics import field, value_at, word_at
-from nextword.ngram.top_k import allowed_words, drain, is_set, rank_of, replace_worst
+from nextword.ngram.top_k import allowed_words, drain, is_set, rank_of, replace_worst, score_of
 from nextword.ngram.tree import lookup
 from nextword.ngram.tree.layout import PEAK_BLOCK, Index, Values
 from nextword.ngram.tree.lookup import ROW_BYTES
@@ -154,7 +154,11 @@ def best_words(
             rank = rank_of(weight + (0.0 if is_floor else lookup.unigram(tree, word)), word)
             if rank > heap[0]:
                 _offer(heap, rank, word, lists, len(lists), support, history)
+    # Most of a large vocabulary's blocks fail this cheap test, which leaves room for rounding.
+    hopeless = np.float32(-np.inf if is_floor else score_of(heap[0]) - weight - 0.01)
     for block in range(0 if is_few else (words + PEAK_BLOCK - 1) // PEAK_BLOCK):
+        if peaks[uint64(block)] < hopeless:
+            continue
         first = block * PEAK_BLOCK
         peak = 0.0 if is_floor else np.float64(peaks[block])
         if rank_of(weight + peak, first) <= heap[0]:
