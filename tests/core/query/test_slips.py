@@ -20,7 +20,7 @@ LINES = [
     "I saw がっこう .",
     "I saw Ёлка .",
     *["The form came from them ."] * 50,
-    "I saw ... of it.s Well-Known .",
+    "I saw ... of Well-Known .",
     "Mr. Darcy came .",
 ]
 
@@ -91,8 +91,13 @@ def test_a_raw_completion_forgives_nothing(model):
 def test_only_words_are_offered_and_a_full_stop_begins_a_sentence(model):
     assert all(word[-1].isalnum() for word in completed(model, "I saw Elizabeth ", 10))
     assert completed(model, "I saw Elizabeth.", 1) == ["The"]
-    assert completed(model, "I saw it.", 1, block=["it.s"]) == ["The"]
     assert completed(model, "Mr. ", 1) == ["Darcy"]
+
+
+def test_a_word_has_ended_at_a_mark_from_which_nothing_may_go_on():
+    model = nextword.build_ngram(sentences=["So it.", "So it.s"], out="m", tokenizer="whitespace")
+
+    assert completed(model, "So it.", 1, block=["it.s", "it."]) == ["So"]
 
 
 @for_each_family
