@@ -7,7 +7,6 @@ Contexts end at random places in TEST's sentences. A prefix is the next word's f
 
 import argparse
 import subprocess
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +51,6 @@ def main():
     prefixed = [(context, K, prefix) for context, prefix in asked]
 
     report_latency("suggest", time_each(model.suggest, plain))
-    report_latency("raw", time_each(partial(model.suggest, raw=True), plain))
     report_latency("suggest with a prefix", time_each(model.suggest, prefixed))
     report_latency("3-word phrases", time_each(model.suggest, [(*each, 3) for each in plain[:200]]))
     typed = [(model, " ".join(pair), 3) for pair in asked[:2000]]
