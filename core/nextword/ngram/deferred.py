@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 M = TypeVar("M")
 
@@ -13,7 +13,7 @@ _opening = threading.RLock()
 
 def deferred(kind: type[M], opener: Callable[[], object], place: object, **known: Any) -> M:
     """Return a `kind` that calls `opener` when any attribute is read, but for the `known` ones."""
-    model: Any = object.__new__(_stand_in(kind))
+    model: Any = object.__new__(_stand_in(cast(Any, kind)))
     object.__getattribute__(model, "__dict__").update(known, **{_OPENER: (opener, place)})
     return model
 

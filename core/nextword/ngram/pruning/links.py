@@ -65,7 +65,7 @@ def write_links(slabs: Slabs, slab: int) -> list[Links]:
         rows = np.exp(level.logprobs), owners, suffix_rows(part.levels, depth, slabs.words)
         borrowed = np.array([part.borrowed(depth)] * (depth <= part.stubs), np.int64)
         nodes = sent[2 * depth - 2], sent[2 * depth - 1], borrowed, parents, np.exp(level.backoffs)
-        found.append(Links(*rows, *asked, *nodes))
+        found.append(Links._make([*rows, *asked, *nodes]))
     packets.write_arrays(slabs.own(slab), "links", [array for each in found for array in each])
     return found
 
