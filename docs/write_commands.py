@@ -55,6 +55,11 @@ def arguments(parser: argparse.ArgumentParser) -> dict[Argument, argparse.Action
     return found
 
 
+def hidden_negations(parser: argparse.ArgumentParser) -> list[str]:
+    hidden = (action for action in parser._actions if action.help == argparse.SUPPRESS)
+    return [flag for action in hidden for flag in action.option_strings if flag.startswith("--no-")]
+
+
 def spelling(action: argparse.Action) -> str:
     choices = action.choices and "{" + ",".join(action.choices) + "}"
     value = "" if action.nargs == 0 else action.metavar or choices or action.dest.upper()
@@ -101,6 +106,8 @@ def command_section(name: str, shared: dict[Argument, list[str]]) -> str:
         links = (f"[{group}](#{group.replace(' ', '-')})" for group in groups)
         summary += f"\nIt takes the options for {', '.join(links)}."
     own = [cells(argument) for argument in taken if argument not in shared]
+    if negations := hidden_negations(command_parser(name)):
+        own.append([f"`{', '.join(negations)}`", "switch off what a job file switches on"])
     section = f"## {name}\n\n```\n{synopsis(name, shared)}\n```\n\n{summary}\n"
     return f"{section}\n{table('Argument|Meaning', own)}" if own else section
 
