@@ -44,6 +44,10 @@ def entry_of(content: Any) -> FileEntry:
     return {"size": len(content), "xxh3": xxhash.xxh3_128_hexdigest(memoryview(content))}
 
 
+class _NewFile(pa.OSFile):
+    path: Path  # the hidden name under which it is being written
+
+
 @dataclass(frozen=True)
 class Folder:
     """Named by an absolute path or a URL, so that it can travel to a worker."""
@@ -144,8 +148,9 @@ class Folder:
         try:
             with (
                 staged(target, is_locked=is_locked, is_durable=self.flush == "now") as path,
-                pa.OSFile(str(path), "wb") as stream,
+                _NewFile(str(path), "wb") as stream,
             ):
+                stream.path = path
                 yield stream
                 if self.flush == "at commit":
                     begin_flush(path)

@@ -57,11 +57,11 @@ def flush(path: Path) -> None:
         os.close(descriptor)
 
 
-def begin_flush(target: Path | int) -> None:
+def begin_flush(path: Path) -> None:
     """Have Linux start writing a file out, so that a later `flush` has little left to wait for."""
     if sys.platform == "linux":
         whole, start_writing = ctypes.c_int64(0), 2
-        with open(target, "rb", closefd=isinstance(target, Path)) as file:
+        with path.open("rb") as file:
             _c_library().sync_file_range(file.fileno(), whole, whole, start_writing)
 
 

@@ -86,7 +86,7 @@ def _write_whole(stored: Stored, file: Folder, workers: int) -> list[int]:
         for block in blocks:
             formatter.reuse(block)
         if file.is_local:
-            begin_flush(stream.fileno())
+            begin_flush(stream.path)
 
     with (
         create_model_file(file, model.codec.tokenizer, model.vocabulary.fingerprint) as stream,

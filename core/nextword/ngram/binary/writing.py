@@ -44,7 +44,7 @@ def write_binary(model: NgramModel, out: PathLike, quantize: bool, workers: int)
             start = stream.tell()
             stream.write(section)
             if file.is_local and stream.tell() >> _FLUSH_BITS > start >> _FLUSH_BITS:
-                begin_flush(stream.fileno())
+                begin_flush(stream.path)
     export_support(model.stored, model.vocabulary, export.counts, file)
     if len(export.counts) > _KENLM_MAX_ORDER:
         note(
