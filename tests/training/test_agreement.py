@@ -104,5 +104,5 @@ def test_an_old_glibc_gets_the_largest_threshold_that_it_takes(monkeypatch):
 
     monkeypatch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(mallopt=mallopt))
     monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", "2.31"))
-    keep_freed_memory(of_any_size=True)
+    keep_freed_memory.__wrapped__(of_any_size=True)
     assert accepted == {-3: 32 << 20, -1: 2**30}

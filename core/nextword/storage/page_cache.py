@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import xxhash
-from filelock import FileLock
+from filelock import AcquireReturnProxy, FileLock
 
 from nextword.storage.verified import cache_folder
 
@@ -53,8 +53,8 @@ class PageCache:
         for key in keys:
             (self._root / f"{key}.page").unlink(missing_ok=True)
 
-    def _lock(self, name: object) -> FileLock:
-        return FileLock(self._root / "locks" / f"{name}.lock", poll_interval=_POLL_SECONDS)
+    def _lock(self, name: object) -> AcquireReturnProxy:
+        return FileLock(self._root / "locks" / f"{name}.lock").acquire(poll_interval=_POLL_SECONDS)
 
     def _put(self, key: str, content: bytes) -> None:
         """The file `used` holds an upper bound on the pages' bytes, and rises before they do."""

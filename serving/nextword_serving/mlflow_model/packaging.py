@@ -18,7 +18,17 @@ if TYPE_CHECKING:
 ARTIFACT = "model"
 
 _LOADER = Path(__file__).with_name("nextword_pyfunc.py")
-_LIBRARIES = ("filelock", "numba", "numpy", "pandas", "pyarrow", "regex", "tqdm", "xxhash")
+_LIBRARIES = (
+    "filelock",
+    "numba",
+    "numpy",
+    "pandas",
+    "pyarrow",
+    "rapidfuzz",
+    "regex",
+    "tqdm",
+    "xxhash",
+)
 _NEURAL_LIBRARIES = ("safetensors", "torch")
 _TOKENIZER_LIBRARIES = {
     "huggingface": "tokenizers",
