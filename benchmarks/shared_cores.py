@@ -47,7 +47,7 @@ def phases(args: argparse.Namespace, rates: dict[str, list[float]]):
             yield 0
         for name, company in [
             ("alone", nullcontext()),
-            ("beside a process of this session", busy_process(False)),
+            ("beside a process of the same session", busy_process(False)),
             ("of another session", busy_process(True)),
         ]:
             with company:

@@ -34,8 +34,11 @@ def find_parts(
         _report(job, read, [])
         return parts, tally
     sizes = [chunk.size for chunk in corpus.chunks]
-    is_plain = all(chunk.is_plain and len(chunk.spans) == 1 for chunk in corpus.chunks)
-    task, work = partial(survey, job), job.work if is_plain else "python"
+    is_for_kernels = not weight_field(job.settings) and all(
+        len(chunk.spans) == 1 and (chunk.is_plain or chunk.spans[0].format == "jsonl")
+        for chunk in corpus.chunks
+    )
+    task, work = partial(survey, job), job.work if is_for_kernels else "python"
     results = executor.map("read", task, chunks, job.scratch, sizes=sizes, unit="B", work=work)
     parts, surveyed = [], []
     for chunk, result in zip(corpus.chunks, results, strict=True):
