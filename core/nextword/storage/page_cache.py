@@ -3,12 +3,12 @@
 import os
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import xxhash
-from filelock import AcquireReturnProxy, FileLock
+from filelock import FileLock
 
 from nextword.storage.verified import cache_folder
 
@@ -53,7 +53,7 @@ class PageCache:
         for key in keys:
             (self._root / f"{key}.page").unlink(missing_ok=True)
 
-    def _lock(self, name: object) -> AcquireReturnProxy:
+    def _lock(self, name: object) -> AbstractContextManager[object]:
         return FileLock(self._root / "locks" / f"{name}.lock").acquire(poll_interval=_POLL_SECONDS)
 
     def _put(self, key: str, content: bytes) -> None:
