@@ -30,6 +30,7 @@ from nextword_training.train import train
 from registry_support import TINY_LSTM, aliases
 
 TRAINING = " ".join(TINY_LSTM) + " --checkpoint-seconds 0.01 --restart"
+SELECTS = ("in-domain", "general")  # the models that `select` keeps in its output
 LINES = ["w1 w2 w3", "W1, w7"]
 # Each writes to `out`; the first choice in braces makes the old output, and the second the new.
 COMMANDS = [
@@ -47,6 +48,8 @@ COMMANDS = [
     "convert {counts2|counts} out/x.parquet",
     "convert lstm out/x.onnx --form {offline|streaming}",
     "filter ngram a.jsonl --percentiles 0,{30|60} --out out/x",
+    "select b.jsonl a.jsonl --percentiles 0,{30|60} --out out/x",
+    "block ngram {w1|w2}.txt --out out/x",
     f"train data --seed {{1|2}} --out out/x {TRAINING}",
     f"run b.jsonl --order {{2|3}} --out out/run {TRAINING}",
     "diagnose lstm --text b.jsonl --distance {3|5} --out out/chart",
@@ -96,9 +99,11 @@ def scratch_files():
         for pattern in ("**/*.partial*", "**/work-*", ".*.model")
         for path in Path("out").glob(pattern)
     ]
-    return found + (
-        leftovers("out/x") if Path("out/x").exists() and not Path("out/x/log").exists() else []
-    )
+    if not Path("out/x").exists() or Path("out/x/log").exists():
+        return found
+    models = [path for path in map(Path("out/x").resolve().joinpath, SELECTS) if path.exists()]
+    others = [file for file in leftovers("out/x") if not set(models) & set(Path(file).parents)]
+    return found + others + [file for model in models for file in leftovers(model)]
 
 
 def kill(command, kills, rng):
@@ -130,6 +135,7 @@ if __name__ == "__main__":
     tqdm.set_lock(threading.RLock())  # its own is shared between processes, and one dies holding it
     os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{os.getcwd()}/out/mlflow.db"
     write_corpus("a.jsonl", 3000), write_corpus("b.jsonl", 600)
+    Path("w1.txt").write_text("w1"), Path("w2.txt").write_text("w2")
     for words in (
         "prepare a.jsonl --out data",
         "count data --order 3 --out counts",

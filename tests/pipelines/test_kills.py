@@ -26,7 +26,8 @@ def test_a_kill_loses_nothing_in_any_command_that_writes():
     survivors = {
         line.split()[1] for line in done.stdout.splitlines() if line.startswith("survived")
     }
-    assert survivors == set(COMMANDS) - {"eval", "score", "suggest", "generate", "serve", "info"}
+    readers = {"eval", "score", "suggest", "generate", "decode", "serve", "info"}
+    assert survivors == set(COMMANDS) - readers
 
 
 @pytest.mark.parametrize("call", ["set_registered_model_alias", "set_registered_model_tag"])
