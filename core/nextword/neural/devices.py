@@ -9,6 +9,7 @@ from nextword.neural.private_torch import has_onednn_products, onednn_layout, on
 
 _IS_TRITON_INSTALLED = find_spec("triton") is not None  # it comes with torch's Linux GPU builds
 _IS_X86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def has_triton(tensor: Tensor) -> bool:
@@ -35,8 +36,13 @@ class PackedProduct:
 
 
 def is_faster_by_onednn(left: Tensor) -> bool:
-    """Torch already sends bf16 there, and a thin product does not repay the weight's layout."""
-    return left.dtype == torch.float32 and min(left.shape) >= 64 and has_onednn(left)
+    """Whether a single product repays laying out the weight for oneDNN.
+
+    It gains by using AVX-512, which torch's default library leaves unused on AMD processors.
+    Torch already sends bf16 products to oneDNN.
+    """
+    is_wide = left.dtype == torch.float32 and min(left.shape) >= 64
+    return is_wide and _HAS_AVX512 and has_onednn(left)
 
 
 def multiply_into(out: Tensor, left: Tensor, right: Tensor, start: Tensor | None = None) -> Tensor:

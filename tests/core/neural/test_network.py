@@ -90,6 +90,7 @@ def test_fast_paths_give_the_loss_and_gradients_of_plain_float64(
 
 
 def test_products_wide_enough_for_onednn_give_the_gradients_of_plain_float64(monkeypatch):
+    monkeypatch.setattr("nextword.neural.devices._HAS_AVX512", True)  # oneDNN also runs without it
     recipe = Recipe(hidden_dim=70, layers=2, init_range=0.1)
     network, ids = Network(recipe, 90, BOS, EOS), random_ids(21, 7)
     initialise(network, recipe, torch.ones(90), seed=0)
