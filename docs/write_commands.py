@@ -1,4 +1,4 @@
-"""Writes commands.md, beside this file, from the argument parsers. `make docs` runs it."""
+"""Writes reference/commands.md from the argument parsers. `make docs` runs it."""
 
 import argparse
 from collections import defaultdict
@@ -100,7 +100,9 @@ def listed(names: Iterable[str]) -> str:
 
 def command_section(name: str, shared: dict[Argument, list[str]]) -> str:
     taken, (_, purpose) = arguments(command_parser(name)), COMMANDS[name]
-    guides = [f"[{page}]({page})" for page, names in GUIDES.items() if name in names.split()]
+    guides = [
+        f"[{page}](../guides/{page})" for page, names in GUIDES.items() if name in names.split()
+    ]
     summary = f"{purpose[0].upper()}{purpose[1:]}. See {', '.join(guides)}."
     if groups := dict.fromkeys(each.group for each in taken if each in shared and each.group):
         links = (f"[{group}](#{group.replace(' ', '-')})" for group in groups)
@@ -115,7 +117,7 @@ def command_section(name: str, shared: dict[Argument, list[str]]) -> str:
 def shared_section(group: str, shared: dict[Argument, list[str]]) -> str:
     members = [argument for argument in shared if argument.group == group]
     if not group:
-        beam = [f"`{BEAM[1:-1]}`", "Beam's pipeline options; see [clusters](cluster.md)"]
+        beam = [f"`{BEAM[1:-1]}`", "Beam's pipeline options; see [clusters](../guides/cluster.md)"]
         return f"## Shared arguments\n\n{table('Argument|Meaning', [*map(cells, members), beam])}"
     users = {name for argument in members for name in shared[argument]}
     rows = []
@@ -143,4 +145,4 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    Path(__file__).with_name("commands.md").write_text(page(), encoding="utf-8")
+    (Path(__file__).parent / "reference/commands.md").write_text(page(), encoding="utf-8")

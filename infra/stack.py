@@ -92,7 +92,7 @@ class Stack:
     def launch(self, name: str, command: str, **variables: str) -> None:
         program, *words = shlex.split(command)
         if not (path := find_program(program)):
-            raise SystemExit(f"{program} is not installed; see docs/cluster.md.")
+            raise SystemExit(f"{program} is not installed; see docs/guides/cluster.md.")
         with (self.folder / f"{name}.log").open("ab") as log:
             child = self._children[name] = subprocess.Popen(
                 [path, *words],

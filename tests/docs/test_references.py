@@ -28,7 +28,7 @@ def flags_of(command):
 
 
 def test_the_command_reference_is_current_and_has_every_option():
-    written = (DOCS / "commands.md").read_text(encoding="utf-8")
+    written = (DOCS / "reference/commands.md").read_text(encoding="utf-8")
 
     assert written == runpy.run_path(str(DOCS / "write_commands.py"))["page"](), "Run `make docs`."
     described = " ".join(re.findall(r"^\| `(.*?)` \| (?!None)\S", written, re.M))
@@ -54,7 +54,7 @@ def plain_signature(function):
 
 
 def test_the_python_reference_has_every_command_and_real_signatures():
-    text = prose(DOCS / "python.md")
+    text = prose(DOCS / "reference/python.md")
     names = re.findall(r"`((?:nextword\w*|model)\.[\w.]+)(\(.*?\))?`", text)
 
     assert len(names) > 50
@@ -68,7 +68,7 @@ def test_the_python_reference_has_every_command_and_real_signatures():
 def test_the_python_references_example_runs(tmp_path_factory):
     copy_empty_store(tmp_path_factory)
     write("corpus.txt", sentences(400))
-    (example,), made = blocks(DOCS / "python.md", "python"), {}
+    (example,), made = blocks(DOCS / "reference/python.md", "python"), {}
 
     exec(example, made)
 
@@ -92,7 +92,7 @@ def test_examples_use_real_options_and_imports(page):
 
 
 def test_the_table_of_other_toolkits_flags_gives_real_ones_of_ours():
-    rows = re.findall(r"([^|]*)\|$", prose(DOCS / "from-kenlm-and-srilm.md"), re.M)
+    rows = re.findall(r"([^|]*)\|$", prose(DOCS / "reference/from-kenlm-and-srilm.md"), re.M)
     spans = [span.split() for row in rows for span in re.findall("`(.*?)`", row)]
 
     assert len(spans) > 20

@@ -1,4 +1,4 @@
-"""Decodes a speech recogniser's CTC output with a language model. docs/decoding.md is the guide.
+"""Decodes a speech recogniser's CTC output with a language model. See docs/guides/decoding.md.
 
 The names are imported on first use, so that the command line can read `settings` without Numba.
 """

@@ -1,4 +1,4 @@
-"""The file that holds one user's sentences. See docs/formats/history.md."""
+"""The file that holds one user's sentences. See docs/reference/formats/history.md."""
 
 import json
 import os

@@ -1,4 +1,7 @@
-"""Reads what a model stores about its lone words and n-grams. See docs/formats/support.md."""
+"""Reads what a model stores about its lone words and n-grams.
+
+See docs/reference/formats/support.md.
+"""
 
 from typing import Any, Self
 

@@ -1,4 +1,7 @@
-"""What each kind of stored folder records under its manifest's `info`. See docs/formats/."""
+"""What each kind of stored folder records under its manifest's `info`.
+
+See docs/reference/formats/.
+"""
 
 from types import UnionType
 from typing import Any, NotRequired, TypedDict, get_args, get_origin, is_typeddict

@@ -199,7 +199,7 @@ def test_the_manuals_examples_run(decoder):
     made |= {"dev_logits": NOISY[:2], "dev_references": TEXTS[:2]}
     made |= {"test_logits": [MISHEARD], "test_references": [SAID]}
 
-    for block in blocks(DOCS / "decoding.md", "python"):
+    for block in blocks(DOCS / "guides/decoding.md", "python"):
         exec(block.replace('"lm.bin"', "model"), made)
 
     assert made["text"] == made["final"].text == SAID

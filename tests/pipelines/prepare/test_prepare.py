@@ -363,7 +363,7 @@ def test_a_folder_of_other_files_is_left_alone(cli):
 
 def test_the_documented_example_reads_a_dataset_with_plain_pyarrow(capsys):
     run(write("a.txt", ["b a b"]), "data")
-    page = (Path(__file__).parents[3] / "docs/formats/dataset.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/formats/dataset.md").read_text()
     exec(page.partition("```python")[2].partition("```")[0], {})
     assert capsys.readouterr().out.splitlines() == [
         "['b', 'a', 'b', '</s>']",
