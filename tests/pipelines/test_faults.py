@@ -27,7 +27,7 @@ def whole(tmp_path_factory):
 def test_after_each_of_twenty_kills_a_rerun_skips_finished_work_and_gives_the_same(whole):
     shutil.copy(whole / "corpus.jsonl", ".")
     script = Path(__file__).with_name("kill_and_rerun.py")
-    env = os.environ | {"PYTHONPATH": str(script.parents[1])}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     run = subprocess.run([sys.executable, script, "log"], env=env, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr[-3000:]
 

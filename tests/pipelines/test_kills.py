@@ -13,7 +13,7 @@ HERE = Path(__file__).parent
 
 
 def test_a_kill_loses_nothing_in_any_command_that_writes():
-    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(HERE.parent), *sys.path])}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     env["OMP_NUM_THREADS"] = "1"  # OpenMP's threads do not survive a fork
     command = [
         sys.executable,

@@ -71,7 +71,7 @@ def fuzz(first_seed, count):
 
 
 def test_a_damaged_file_is_refused_or_gives_finite_scores_and_never_crashes():
-    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(FILES.parents[1]), *sys.path])}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     run = subprocess.run([sys.executable, __file__, "0", "360"], capture_output=True, env=env)
 
     assert run.returncode == 0, run.stderr.decode()[-3000:]

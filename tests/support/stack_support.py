@@ -9,7 +9,7 @@ import pytest
 
 from nextword.storage import object_stores
 
-STACK = runpy.run_path(str(Path(__file__).parents[1] / "infra/stack.py"))
+STACK = runpy.run_path(str(Path(__file__).parents[2] / "infra/stack.py"))
 HAS_S3 = bool(STACK["find_program"]("weed"))
 
 needs_s3 = pytest.mark.skipif(not HAS_S3, reason="SeaweedFS is missing; run `make tools`")

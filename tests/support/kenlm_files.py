@@ -8,7 +8,7 @@ import pytest
 
 from ngram_oracle import random_lines
 
-FILES = Path(__file__).parent / "formats/kenlm"
+FILES = Path(__file__).parents[1] / "formats/kenlm"
 FORMS = sorted(file.stem for file in FILES.glob("*.bin"))
 LINES = [
     *random_lines(0, lines=30, words=14),
