@@ -9,19 +9,19 @@ shift 2
 [ $# -gt 0 ] || set -- check speed vocabulary profile recipes best
 
 speed() {
-  python "$root/benchmarks/train_speed.py" "$ptb" --width 650 --stock "$@"
+  python "$root/benchmarks" train_speed "$ptb" --width 650 --stock "$@"
   [ -d "$work/zipf" ] || set -- --zipf 50001 "$@"
-  python "$root/benchmarks/train_speed.py" "$work/zipf" --width 2048 --lanes 256 --bptt 64 --steps 120 "$@"
+  python "$root/benchmarks" train_speed "$work/zipf" --width 2048 --lanes 256 --bptt 64 --steps 120 "$@"
 }
 
 vocabulary() {
   [ -d "$work/zipf-large" ] || set -- --zipf 800000
-  python "$root/benchmarks/train_speed.py" "$work/zipf-large" --adaptive 800000 \
+  python "$root/benchmarks" train_speed "$work/zipf-large" --adaptive 800000 \
     --width 1024 --lanes 256 --bptt 64 --dropout 0.1 --steps 300 "$@"
 }
 
 reproduce() {
-  python "$root/benchmarks/recipe_perplexity.py" "$ptb" --out "$work/$1" --split test --recipe "$@"
+  python "$root/benchmarks" recipe_perplexity "$ptb" --out "$work/$1" --split test --recipe "$@"
 }
 
 for part in "$@"; do

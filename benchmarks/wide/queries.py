@@ -51,7 +51,7 @@ def score_peer(kind, part):
         return lambda: [*map(model.score, lines)]
 
     def torch(inputs):
-        from lstm_queries import PlainLstm
+        from query.lstm_queries import PlainLstm
 
         model, lines = inputs.model(kind), inputs.lines(part)
         plain, ids = PlainLstm(model.network), {w: at for at, w in enumerate(model.vocabulary)}

@@ -1,6 +1,6 @@
 """Follows docs/jobs/select.md on real text, and prints what the selection gains.
 
-    python benchmarks/selection.py --corpora DIR --work DIR [--domains austen,wikipedia]
+    python benchmarks selection --corpora DIR --work DIR [--domains austen,wikipedia]
 
 The pool is the start of the shuffled corpus `large`, which holds Austen and not WikiText-2. The
 in-domain, the tuning and the test text are all kept out of every model that is compared.

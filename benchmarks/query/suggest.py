@@ -1,6 +1,6 @@
 """Times top-10 suggestions, from Python and as a whole process, and checks them by a full sort.
 
-    python benchmarks/suggest.py MODEL TEST [--kenlm BINARY]
+    python benchmarks suggest MODEL TEST [--kenlm BINARY]
 
 Contexts end at random places in TEST's sentences. A prefix is the next word's first 1 to 3 letters.
 """

@@ -1,6 +1,6 @@
 """Times an LSTM's batch scoring beside a plain PyTorch loop, and its answer to each keystroke.
 
-    python benchmarks/lstm_queries.py MODEL TEST
+    python benchmarks lstm_queries MODEL TEST
 
 The loop scores one tokenised sentence at a time with `nn.LSTM` and `nn.Linear`, holding the
 model's own weights, so the two must agree. MODEL has a full softmax, equal layers, no projection.

@@ -1,6 +1,6 @@
 """Times scoring, and the calls of `nextword.kenlm`, beside the `kenlm` module in the same run.
 
-    python benchmarks/ngram_query.py MODEL KENLM_BINARY TEST
+    python benchmarks ngram_query MODEL KENLM_BINARY TEST
 
 ngram_build.py leaves both models, and MODEL may be KENLM_BINARY too.
 TEST is tokenised text, repeated up to `--sentences`.

@@ -1,6 +1,6 @@
 """Loads `nextword serve` with top-10 suggestions while a long generation runs beside them.
 
-    python benchmarks/serve_load.py MODEL TEST [--seconds 60] [--connections 16]
+    python benchmarks serve_load MODEL TEST [--seconds 60] [--connections 16]
 
 Each connection sends its next request when the last is answered; half of them have a prefix.
 The generation is the largest that the server allows, hot so that no sample ends early, and it

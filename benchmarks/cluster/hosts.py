@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-sys.path.append(str(Path(__file__).parents[1] / "infra"))
+sys.path.append(str(Path(__file__).parents[2] / "infra"))
 import stack
 
 NET, _IS_INSIDE = "10.77.0", "NEXTWORD_BENCHMARK_NETWORK"

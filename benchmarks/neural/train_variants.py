@@ -1,11 +1,11 @@
 """Tokens a second of each family, batching and softmax, at one width and batch.
 
-python benchmarks/train_variants.py DATASET [--width 256] [--steps 120]
+python benchmarks train_variants DATASET [--width 256] [--steps 120]
 """
 
 import argparse
 
-from train_speed import logged_rate
+from neural.train_speed import logged_rate
 
 VARIANTS = {
     "LSTM": [],

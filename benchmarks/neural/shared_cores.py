@@ -1,6 +1,6 @@
 """Training's tokens a second on a machine of its own, and beside one busy process.
 
-python benchmarks/shared_cores.py DATASET [--threads 1 2] [--width 256] [--lanes 32]
+python benchmarks shared_cores DATASET [--threads 1 2] [--width 256] [--lanes 32]
 """
 
 import argparse

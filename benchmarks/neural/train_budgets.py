@@ -1,6 +1,6 @@
 """Held-out perplexity after the same minutes: the plain loop, and `nextword train`'s defaults.
 
-    python benchmarks/train_budgets.py DATASET --work DIR [--minutes 2 10] [--only plain|nextword]
+    python benchmarks train_budgets DATASET --work DIR [--minutes 2 10] [--only plain|nextword]
 
 Our minutes are the whole command's. The plain loop is charged only for its processor time per
 thread, and neither for starting nor for its last validation. Both are scored as a stream.
@@ -11,9 +11,9 @@ import time
 
 import torch
 
+from neural.plain_loop import PlainRun
+from neural.recipe_perplexity import train_and_score
 from nextword.storage.dataset import Dataset
-from plain_loop import PlainRun
-from recipe_perplexity import train_and_score
 
 
 def plain_budgets(dataset: Dataset, budgets: list[float]) -> None:

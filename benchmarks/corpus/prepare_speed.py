@@ -1,6 +1,6 @@
 """Times `prepare` beside a word-by-word Beam pipeline and Hugging Face tokenizers, in one run.
 
-python benchmarks/prepare_speed.py TEXT --work DIR [--only peers files dask codec sizes]
+python benchmarks prepare_speed TEXT --work DIR [--only peers files dask codec sizes]
 """
 
 import argparse
@@ -112,7 +112,7 @@ def files(args):
 
 
 def dask(args):
-    stack = runpy.run_path(str(Path(__file__).parents[1] / "infra/stack.py"))["Stack"](args.work)
+    stack = runpy.run_path(str(Path(__file__).parents[2] / "infra/stack.py"))["Stack"](args.work)
     stack.start(["dask"])
     try:
         cluster = ["--", "--runner=DaskRunner"]

@@ -1,6 +1,6 @@
 """Sets models side by side: size, perplexity, the time of one command, and that of a keystroke.
 
-    python benchmarks/start_up.py TEST MODEL...
+    python benchmarks start_up TEST MODEL...
 
 It is meant for a neural model, its 8-bit copy and an n-gram model. The command is a whole process
 of `nextword suggest`. Times are the processor's.

@@ -1,6 +1,6 @@
 """Times `/health` and small requests while other clients abuse `nextword serve`.
 
-    python benchmarks/serve_abuse.py MODEL TEST [--seconds 30] [--only stalled abandoned ...]
+    python benchmarks serve_abuse MODEL TEST [--seconds 30] [--only stalled abandoned ...]
 
 Each kind of abuse gets a fresh server on loopback, and `all` is every kind at once:
 
@@ -32,7 +32,7 @@ import uvloop
 
 from measuring import memory_gb, read_lines, sampling_memory, serving
 from nextword_serving.http import schemas
-from serve_load import request
+from query.serve_load import request
 
 KINDS = ["none", "stalled", "abandoned", "unread", "patient", "all"]
 HEALTH = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"

@@ -1,7 +1,7 @@
 """Trains under torchrun on two hosts that share only an S3 server. It needs Linux and root.
 
-    python benchmarks/two_hosts.py lose DATASET --work scratch [--host 1]
-    python benchmarks/two_hosts.py share DATASET --work scratch [--gigabits 1 10] [--set KEY=VALUE]
+    python benchmarks two_hosts lose DATASET --work scratch [--host 1]
+    python benchmarks two_hosts share DATASET --work scratch [--gigabits 1 10] [--set KEY=VALUE]
 
 A host is a network namespace with a core and a disk of its own. `lose` cuts one host's cable and
 kills it, resumes on new hosts, and compares the model with that of an unbroken run. `share` times
@@ -19,7 +19,7 @@ from statistics import median
 
 import psutil
 
-from hosts import NET, Host, network, sh
+from cluster.hosts import NET, Host, network, sh
 
 DATASET = "s3://nextword/dataset"
 

@@ -1,6 +1,6 @@
 """Compares `filter --normalize datatrove` with datatrove's perplexity step: figures and speed.
 
-    python benchmarks/ccnet_scoring.py en.arpa.bin TEXT... --work DIR
+    python benchmarks ccnet_scoring en.arpa.bin TEXT... --work DIR
 
 The SentencePiece model en.sp.model lies beside the binary. Every 20 lines of the raw TEXT files
 become a row of JSON Lines. Each side runs on one core and is timed in CPU seconds, after a warm-up.

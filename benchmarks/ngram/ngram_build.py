@@ -1,6 +1,6 @@
 """Times building an n-gram model, as whole processes, beside KenLM in the same run.
 
-    python benchmarks/ngram_build.py TRAIN --kenlm KENLM/bin --work DIR [--order 5] [--times 10]
+    python benchmarks ngram_build TRAIN --kenlm KENLM/bin --work DIR [--order 5] [--times 10]
 
 TRAIN is tokenised text. KenLM's model stays in DIR as kenlm.bin and ours as model, for
 ngram_query.py. `--times N` also builds from N copies of TRAIN that share almost no n-grams.

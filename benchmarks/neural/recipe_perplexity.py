@@ -1,6 +1,6 @@
 """Trains with the `nextword train` command, times it whole, and scores one held-out split.
 
-python benchmarks/recipe_perplexity.py DATASET --out MODEL [--split test] [TRAIN OPTIONS...]
+python benchmarks recipe_perplexity DATASET --out MODEL [--split test] [TRAIN OPTIONS...]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Tokens a second through `nextword train`, beside the plain loop at the same model and batch.
 
-    python benchmarks/train_speed.py DATASET --width 650 [--lanes 20] [--bptt 35] [--steps N]
+    python benchmarks train_speed DATASET --width 650 [--lanes 20] [--bptt 35] [--steps N]
 
 It uses the GPU if there is one. `--zipf WORDS` first makes DATASET from random text. On a CPU each
 baseline runs as it is, and then, in turns with ours, helped by the setting that we give malloc.
@@ -19,6 +19,7 @@ import torch.utils.benchmark
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import LambdaCallback
 
+from neural.plain_loop import AdaptiveLstm, PlainLoop, PlainLstm
 from nextword.arrays.memory import keep_freed_memory
 from nextword.executor import ThreadExecutor
 from nextword.storage.dataset import Dataset
@@ -28,7 +29,6 @@ from nextword_training.corpus import Corpus
 from nextword_training.hardware import has_fast_bf16
 from nextword_training.lightning import LanguageModelModule, TokenStreams
 from nextword_training.settings import TrainSettings
-from plain_loop import AdaptiveLstm, PlainLoop, PlainLstm
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"

@@ -1,6 +1,6 @@
 """The CTC decoder's errors and CPU time, beside pyctcdecode's and flashlight's.
 
-    python benchmarks/ctc_decoding.py SPEECH MODEL.bin [--mixture MODEL]
+    python benchmarks ctc_decoding SPEECH MODEL.bin [--mixture MODEL]
 
 SPEECH is a folder from `speech_sets.py`. All three read MODEL.bin, or an ARPA file, with a beam of
 100. Each runs first at a weight of 0.5 and a word bonus of 1, and then with that weight, that bonus

@@ -1,6 +1,6 @@
 """Types a text into `complete`, with and without typos and a history, and counts the hits.
 
-    python benchmarks/completion.py MODEL TEXT [--history EARLIER] [--sentences N]
+    python benchmarks completion MODEL TEXT [--history EARLIER] [--sentences N]
 
 TEXT has a raw sentence on each line. A word takes a key for each letter and one to end it, or one
 key as soon as it is among three completions. With typos, one word in five of four letters or more

@@ -1,6 +1,6 @@
 """Checks that other tools treat a binary file of ours as they treat KenLM's own, untimed.
 
-    python benchmarks/kenlm_consumers.py OURS.bin THEIRS.bin TEST
+    python benchmarks kenlm_consumers OURS.bin THEIRS.bin TEST
 
 Make both files from one ARPA file. TEST is lower-case tokenised text. This needs flashlight-text,
 transformers 4.57 (in 5.27 the processor loads from no folder) and pyctcdecode, which

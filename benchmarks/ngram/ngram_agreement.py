@@ -1,6 +1,6 @@
 """Compares ARPA files, pruning and quantising with KenLM's. Nothing here is timed.
 
-    python benchmarks/ngram_agreement.py TRAIN TEST --kenlm KENLM/bin --work DIR [--order 5]
+    python benchmarks ngram_agreement TRAIN TEST --kenlm KENLM/bin --work DIR [--order 5]
 
 TRAIN and TEST are tokenised text. The comparison of every n-gram holds both files in memory;
 `--sizes-only` leaves it and pruning out, for a large corpus.

@@ -1,6 +1,6 @@
 """Seconds from calling `train` to the end of its first step, for datasets of several sizes.
 
-    python benchmarks/train_start.py DATASET... [--pinned FILE] [--runs 5]
+    python benchmarks train_start DATASET... [--pinned FILE] [--runs 5]
 
 A dataset may be in an object store. Every run has an empty download cache, and the same model and
 batch. The libraries and kernels are loaded beforehand, which takes as long for any dataset.

@@ -1,6 +1,6 @@
 """Builds and shrinks a model on three Dask hosts that share only S3, and cuts one off in mid-job.
 
-    python benchmarks/three_hosts.py TEXT --work scratch
+    python benchmarks three_hosts TEXT --work scratch
 
 It needs Linux and root. The results are compared with those of the embedded runner, after the lost
 host has been plugged in again and has had time to write whatever it still held.
@@ -12,7 +12,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from hosts import Host, network, sh
+from cluster.hosts import Host, network, sh
 from measuring import NEXTWORD
 
 SILENCE_SECONDS = 30  # after which the scheduler gives a worker up

@@ -1,7 +1,7 @@
 """Makes the speech that `ctc_decoding.py` decodes: wav2vec2-base-960h's logits, and transcripts.
 
-    python benchmarks/speech_sets.py austen OUT --text CORPORA/austen.txt
-    python benchmarks/speech_sets.py prompts OUT
+    python benchmarks speech_sets austen OUT --text CORPORA/austen.txt
+    python benchmarks speech_sets prompts OUT
 
 `austen` is held-out sentences, spoken by Piper under white noise; OUT/train.txt gets the other
 paragraphs. `prompts` is Allison Smith's telephone prompts for Asterisk (CC BY-SA 3.0), from

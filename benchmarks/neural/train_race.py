@@ -1,6 +1,6 @@
 """Whole-process time to the validation perplexity that the plain loop has after some epochs.
 
-    python benchmarks/train_race.py DATASET --work DIR --minutes 1 1.5 [--epochs 6]
+    python benchmarks train_race DATASET --work DIR --minutes 1 1.5 [--epochs 6]
 
 `nextword train` runs with its defaults under each budget. Both are scored as a stream.
 """
@@ -8,9 +8,9 @@
 import argparse
 import time
 
+from neural.plain_loop import PlainRun
+from neural.recipe_perplexity import train_and_score
 from nextword.storage.dataset import Dataset
-from plain_loop import PlainRun
-from recipe_perplexity import train_and_score
 
 
 def main() -> None:

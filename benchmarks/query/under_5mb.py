@@ -1,6 +1,6 @@
 """Types a text with the help of small models and of Presage, and counts the keys that each saves.
 
-    python benchmarks/under_5mb.py TRAIN TEST MODEL... [--presage ROOT]
+    python benchmarks under_5mb TRAIN TEST MODEL... [--presage ROOT]
 
 Both files have a sentence on each line. Presage's trigram is built from TRAIN, as the models were,
 and is kept beside it for the next run.
