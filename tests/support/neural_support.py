@@ -17,6 +17,7 @@ from nextword_training.settings import TrainSettings
 from nextword_training.train import train
 
 FAMILIES = ["lstm", "gru", "elman", "window"]
+MOGRIFIER = {"capped_input_gate": True, "mogrifier_rounds": 3, "mogrifier_rank": 4}
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 BOS, EOS, WORDS = 1, 2, 23
 SMALL = {"hidden_dim": 12, "batch_size": 4, "bptt_steps": 6, "dropout": 0, "precision": "fp32"}

@@ -1,13 +1,13 @@
 """A request to train, checked and resolved against the datasets and the hardware."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from nextword.errors import UserError
-from nextword.neural.config import NetworkConfig
+from nextword.neural.config import SHAPE_KEYS
 from nextword.neural.model import NeuralModel, blank_network
 from nextword.neural.network import Network
 from nextword.ngram.arpa import is_arpa_source
@@ -20,12 +20,11 @@ from nextword_training.corpus import Corpus, Datasets, open_datasets
 from nextword_training.distributed.group import Ranks
 from nextword_training.recipes import defaults
 from nextword_training.recipes.initialisation import inherit, initialise
-from nextword_training.recipes.named import requested_values
+from nextword_training.recipes.named import as_request, requested_values
 from nextword_training.recipes.settings import Recipe
 from nextword_training.settings import TrainSettings
 
 KIND = "neural"
-_SHAPE_KEYS = [field.name for field in fields(NetworkConfig) if "dropout" not in field.name]
 
 
 def open_parent(settings: TrainSettings) -> NeuralModel:
@@ -38,7 +37,7 @@ def open_parent(settings: TrainSettings) -> NeuralModel:
         raise UserError(f"--init {settings.init} is not a neural model; give one that is.")
     parent = NeuralModel.open(stored.on_disk(), "cpu")  # or every rank would fill the first GPU
     config, asked = parent.network.config, requested_values("default", settings.set)
-    for key in _SHAPE_KEYS:
+    for key in SHAPE_KEYS:
         if key in asked and asked[key] != getattr(config, key):
             value = to_dict(config)[key]
             raise UserError(f"--init keeps the model's {key}={value}; leave out --set {key}.")
@@ -63,13 +62,13 @@ class Job:
         self._parent = parent.network if parent else None
         self._parents = [parent.stored] if parent and parent.stored else []
         if parent:
-            self.fixed |= {key: to_dict(parent.network.config)[key] for key in _SHAPE_KEYS}
+            self.fixed |= {key: to_dict(parent.network.config)[key] for key in SHAPE_KEYS}
             if settings.add_words and self.fixed["softmax"] == "adaptive":  # keeps its clusters
                 ranked = len(parent.vocabulary) - 1
                 self.fixed["cutoffs"] = [rank for rank in self.fixed["cutoffs"] if rank < ranked]
         limits = ["seed", "max_steps", "max_minutes", "vocab_size", "vocab_min_count"]
         limits += ["add_words"] * settings.add_words
-        self.request = self.fixed | {key: getattr(settings, key) for key in limits}
+        self.request = as_request(self.fixed) | {key: getattr(settings, key) for key in limits}
 
     @property
     def inputs(self) -> dict[str, Any]:

@@ -80,6 +80,9 @@ class TrainKeywords(TypedDict, total=False):
     projection: int | None
     narrow_last: bool
     skip: bool
+    capped_input_gate: bool
+    mogrifier_rounds: int
+    mogrifier_rank: int
     window: int
     nonlinearity: Literal["tanh", "relu", "sigmoid"]
     softmax: Literal["full", "adaptive"]

@@ -24,6 +24,13 @@ class NetworkConfig(Settings):
     )
     narrow_last: bool = setting(False, "the last layer has embed_dim units, as in AWD-LSTM")
     skip: bool = setting(False, "the output layer reads the sum of all layers, not just the last")
+    capped_input_gate: bool = setting(
+        False, "an LSTM's input gate is at most 1 - its forget gate, which bounds the memory"
+    )
+    mogrifier_rounds: int = setting(
+        0, "times that an LSTM's input and state gate each other before a step", least=0, most=16
+    )
+    mogrifier_rank: int = setting(32, "rank of each such round's matrix", least=1)
     window: int = setting(4, "words of context, for the window family", least=1)
     nonlinearity: Literal["tanh", "relu", "sigmoid"] = setting(
         "tanh", "for the elman and window families"
@@ -57,6 +64,11 @@ class NetworkConfig(Settings):
                 f"The {self.family} family has no choice of nonlinearity; "
                 "set family=elman or family=window."
             )
+        if self.family != "lstm" and (self.capped_input_gate or self.mogrifier_rounds):
+            raise UserError(
+                f"The {self.family} family has no capped gate and no Mogrifier; set family=lstm, "
+                "or capped_input_gate=false and mogrifier_rounds=0."
+            )
         if self.family == "window" and (self.weight_dropout or self.state_dropout):
             raise UserError(
                 "The window family has no recurrent weights; "
@@ -86,6 +98,9 @@ class NetworkConfig(Settings):
         if self.tied and self.layer_dims[-1] != self.input_dim:
             return self.input_dim
         return self.projection
+
+
+SHAPE_KEYS = [field.name for field in fields(NetworkConfig) if "dropout" not in field.name]
 
 
 def stored_config(settings: Mapping[str, Any]) -> NetworkConfig:

@@ -1,6 +1,9 @@
 """What a tensor's device can run, and the matrix product that suits it."""
 
+from collections.abc import Callable
+from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 
 import torch
 from torch import Tensor
@@ -14,6 +17,11 @@ _HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 def has_triton(tensor: Tensor) -> bool:
     return tensor.is_cuda and _IS_TRITON_INSTALLED
+
+
+def kernels_for(tensor: Tensor, name: str) -> ModuleType:
+    """Import the module of this name from `cpu` or `cuda`, which have the same functions."""
+    return import_module(f"nextword.neural.{tensor.device.type}.{name}")
 
 
 def has_onednn(tensor: Tensor) -> bool:
@@ -33,6 +41,25 @@ class PackedProduct:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return onednn_linear(inputs.contiguous(), self._weight, self._bias)
+
+
+def step_product(
+    weight: Tensor, steps: int, lanes: int, bias: Tensor | None = None
+) -> Callable[[Tensor, Tensor | None], Tensor]:
+    """Return a function that gives `inputs @ weight.T + bias`, in its second argument if any."""
+    if packed := packed_for_steps(weight, steps, lanes, bias):
+        return lambda inputs, out: packed(inputs) if out is None else out.copy_(packed(inputs))
+    if bias is None:
+        return lambda inputs, out: torch.mm(inputs, weight.T, out=out)
+    return lambda inputs, out: torch.addmm(bias, inputs, weight.T, out=out)
+
+
+def packed_for_steps(
+    weight: Tensor, steps: int, lanes: int, bias: Tensor | None = None
+) -> PackedProduct | None:
+    """Pack the weight for oneDNN, if there are enough steps and lanes to repay the cost."""
+    is_worth_it = steps >= 16 and lanes >= 4 and has_onednn(weight)
+    return PackedProduct(weight.contiguous(), bias, rows=lanes) if is_worth_it else None
 
 
 def is_faster_by_onednn(left: Tensor) -> bool:

@@ -15,7 +15,8 @@ from torch.nn.functional import linear
 from nextword.neural.config import NetworkConfig
 from nextword.neural.devices import is_faster_by_onednn
 from nextword.neural.dropout import dropout, dropout_mask
-from nextword.neural.recurrence import can_fuse, fused_recurrence
+from nextword.neural.mogrifier import fused_mogrifier
+from nextword.neural.recurrence import can_fuse, carried_tensors, fused_recurrence
 
 State = tuple[Tensor, ...]
 LAYER_MATRICES = ("input_weight", "hidden_weight")  # a user's cell may have further parameters
@@ -60,6 +61,11 @@ class Recurrent(nn.Module):
         self.input_weight = nn.Parameter(torch.zeros(self.gates, units, inputs))
         self.hidden_weight = nn.Parameter(torch.zeros(self.gates, units, units))
         self.bias = nn.Parameter(torch.zeros(self.gates, units))
+        self.factors = nn.ParameterList()  # of the Mogrifier: each round's down and up matrix
+        for at in range(config.mogrifier_rounds):
+            read, gated = (inputs, units) if at % 2 else (units, inputs)
+            rank = config.mogrifier_rank
+            self.factors.extend([torch.zeros(rank, read), torch.zeros(gated, rank)])
 
     def cell(self, driven: Tensor, recurrent: Tensor, state: State) -> State:
         """Return the next state, output first. `driven` is W x + b, and `recurrent` is U h."""
@@ -76,27 +82,48 @@ class Recurrent(nn.Module):
             hidden_weight = dropout(hidden_weight, config.weight_dropout)
             if config.state_dropout:
                 mask = dropout_mask(state[0].shape, config.state_dropout, inputs)
-        if not plain and is_faster_by_onednn(rows := inputs.flatten(0, 1)):
-            driven = (
-                linear(rows.to_mkldnn(), weight, bias).to_dense().unflatten(0, inputs.shape[:2])
-            )
-        else:
-            driven = linear(inputs, weight, bias)  # (time, lanes, gates * units)
-        if not plain and self.fast_path and can_fuse(self.fast_path, config, driven):
-            return fused_recurrence(self.fast_path, driven, hidden_weight, state, keep, mask)
+        if not plain and self.fast_path and can_fuse(config, inputs):
+            cell = "capped" if config.capped_input_gate else self.fast_path
+            carried = carried_tensors(state, len(inputs), keep, mask)
+            if config.mogrifier_rounds:
+                joined = torch.cat([weight, hidden_weight], 1)
+                factors = [factor.to(dtype) for factor in self.factors]
+                outputs, memory = fused_mogrifier(cell, inputs, joined, bias, factors, *carried)
+            else:
+                driven = _driven(inputs, weight, bias, plain)
+                outputs, memory = fused_recurrence(cell, driven, hidden_weight, *carried)
+            return outputs, (outputs[-1].detach().float(), memory)[-len(state) :]
 
         product: Callable[[Tensor], Tensor] = partial(linear, weight=hidden_weight)
         if hidden_weight.requires_grad and torch.is_grad_enabled() and not plain:
             product = _deferring_product(hidden_weight)
-        outputs = []
-        for step, step_driven in enumerate(driven.unbind()):
+        steps = inputs if config.mogrifier_rounds else _driven(inputs, weight, bias, plain)
+        rows = []
+        for step, driven in enumerate(steps.unbind()):
             if keep is not None:
                 state = tuple(part * keep[step, :, None] for part in state)
-            read = state[0] if mask is None else state[0] * mask
-            recurrent = product(read.to(dtype)).to(state[0].dtype)
-            state = self.cell(step_driven.to(state[0].dtype), recurrent, state)
-            outputs.append(state[0])
-        return torch.stack(outputs).to(dtype), state
+            read = (state[0] if mask is None else state[0] * mask).to(dtype)
+            if config.mogrifier_rounds:
+                gated, read = self.mogrify(driven, read)
+                driven = linear(gated, weight, bias)
+            state = self.cell(driven.to(state[0].dtype), product(read).to(state[0].dtype), state)
+            rows.append(state[0])
+        return torch.stack(rows).to(dtype), state
+
+    def mogrify(self, inputs: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """Return one step's input and state after they have gated each other, the input first."""
+        values, factors = [inputs, hidden], [factor.to(inputs.dtype) for factor in self.factors]
+        for at, (down, up) in enumerate(zip(factors[::2], factors[1::2], strict=True)):
+            logits = linear(linear(values[1 - at % 2], down), up)
+            values[at % 2] = 2 * logits.sigmoid() * values[at % 2]
+        return values[0], values[1]
+
+
+def _driven(inputs: Tensor, weight: Tensor, bias: Tensor, plain: bool) -> Tensor:
+    """Return W x + b for all steps, as (time, lanes, gates * units)."""
+    if not plain and is_faster_by_onednn(rows := inputs.flatten(0, 1)):
+        return linear(rows.to_mkldnn(), weight, bias).to_dense().unflatten(0, inputs.shape[:2])
+    return linear(inputs, weight, bias)
 
 
 class Elman(Recurrent):
@@ -122,7 +149,10 @@ class Lstm(Recurrent):
 
     def cell(self, driven: Tensor, recurrent: Tensor, state: State) -> State:
         input_gate, forget_gate, candidate, output_gate = (driven + recurrent).chunk(4, 1)
-        memory = forget_gate.sigmoid() * state[1] + input_gate.sigmoid() * candidate.tanh()
+        input_gate, forget_gate = input_gate.sigmoid(), forget_gate.sigmoid()
+        if self.config.capped_input_gate:
+            input_gate = torch.minimum(input_gate, 1 - forget_gate)
+        memory = forget_gate * state[1] + input_gate * candidate.tanh()
         return output_gate.sigmoid() * memory.tanh(), memory
 
 

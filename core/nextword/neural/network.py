@@ -169,6 +169,7 @@ class Network(nn.Module):
             config,
             hidden_dim=pad(config.hidden_dim),
             embed_dim=pad(config.input_dim),
+            mogrifier_rank=pad(config.mogrifier_rank),
             projection=config.projected_dim and pad(config.projected_dim),
         )
         network = Network(wide, pad(len(self.embedding)), self.bos_id, self.eos_id)

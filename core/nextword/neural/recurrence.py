@@ -5,55 +5,54 @@ that the recurrent weights read. `memory` is an LSTM's cell state, and the other
 state. It stays in float32 whatever the type of the products.
 """
 
-from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from nextword.neural.config import NetworkConfig
-from nextword.neural.devices import PackedProduct, has_onednn, has_triton, multiply_into
+from nextword.neural.devices import (
+    has_triton,
+    kernels_for,
+    multiply_into,
+    packed_for_steps,
+    step_product,
+)
 
-_CELL_MODULES = {"cpu": "nextword.neural.cpu.cells", "cuda": "nextword.neural.cuda.cells"}
 
-
-def can_fuse(family: str, config: NetworkConfig, driven: Tensor) -> bool:
-    has_cell = driven.is_cpu or (has_triton(driven) and family == "lstm")
-    is_float = driven.dtype in (torch.float32, torch.bfloat16)
+def can_fuse(config: NetworkConfig, inputs: Tensor) -> bool:
+    has_cell = inputs.is_cpu or (has_triton(inputs) and config.family == "lstm")
+    is_float = inputs.dtype in (torch.float32, torch.bfloat16)
     return has_cell and is_float and config.nonlinearity == "tanh"
 
 
-def _bind(kernel: str, *tensors: Tensor) -> Callable[[int], None]:
-    """Return the device's kernel, bound to `tensors`, as a function of the time step."""
-    return import_module(_CELL_MODULES[tensors[0].device.type]).bind(kernel, *tensors)
+def carried_tensors(
+    state: tuple[Tensor, ...], steps: int, keep: Tensor | None, mask: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return the hidden state, the memory, `keep` with a further row of ones, and the mask."""
+    memory = state[-1].contiguous()
+    if keep is None:
+        keep = memory.new_ones(steps + 1, len(memory))
+    else:
+        keep = torch.nn.functional.pad(keep, (0, 0, 0, 1), value=1.0)
+    return state[0], memory, keep, torch.ones_like(memory) if mask is None else mask
 
 
-def _packed(weight: Tensor, gates: Tensor) -> PackedProduct | None:
-    """Pack the weight for oneDNN, if there are enough steps and lanes to repay the cost."""
-    steps, lanes, _ = gates.shape
-    is_worth_it = steps >= 16 and lanes >= 4 and has_onednn(weight)
-    return PackedProduct(weight.contiguous(), rows=lanes) if is_worth_it else None
+def step_tensors(
+    like: Tensor, hidden: Tensor, memory: Tensor, keep: Tensor, mask: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Allocate the outputs, what the recurrent weights read at each step, and the memories."""
+    steps = len(like)
+    reads, memories = (part.new_empty(steps + 1, *memory.shape) for part in (like, memory))
+    reads[0], memories[0] = hidden * keep[0, :, None] * mask, memory
+    return like.new_empty(steps, *memory.shape), reads, memories
 
 
 def fused_recurrence(
-    family: str,
-    driven: Tensor,
-    weight: Tensor,
-    state: tuple[Tensor, ...],
-    keep: Tensor | None,
-    mask: Tensor | None,
-) -> tuple[Tensor, tuple[Tensor, ...]]:
-    """Return the outputs and the last state. Overwrites `driven`; neither state gets a gradient."""
-    steps, lanes, _ = driven.shape
-    hidden, memory = state[0], state[-1].contiguous()
-    if keep is None:
-        keep = memory.new_ones(steps + 1, lanes)
-    else:
-        keep = torch.nn.functional.pad(keep, (0, 0, 0, 1), value=1.0)
-    mask = torch.ones_like(memory) if mask is None else mask
-    outputs, memory = _Recurrence.apply(driven, weight, hidden, memory, keep, mask, family)
-    return outputs, (outputs[-1].detach().float(), memory)[-len(state) :]
+    cell: str, driven: Tensor, weight: Tensor, *carried: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the outputs and the last memory. Overwrites `driven`; no state gets a gradient."""
+    return _Recurrence.apply(driven, weight, *carried, cell)
 
 
 class _Recurrence(torch.autograd.Function):
@@ -68,16 +67,14 @@ class _Recurrence(torch.autograd.Function):
         mask: Tensor,
         family: str,
     ) -> tuple[Tensor, Tensor]:
-        steps = len(driven)
         gates = driven.data  # pre-activations, summed in place: nothing else reads `driven`
-        outputs = driven.new_empty(steps, *memory.shape)
-        reads = driven.new_empty(steps + 1, *memory.shape)  # what the weights read at each step
-        memories = memory.new_empty(steps + 1, *memory.shape)
-        reads[0], memories[0] = hidden * keep[0, :, None] * mask, memory
+        outputs, reads, memories = step_tensors(driven, hidden, memory, keep, mask)
         # A GRU's reset gate scales the recurrent product, so that is not added into the gates.
         apart = [torch.zeros_like(gates)] if family == "gru" else []
-        cell = _bind(f"{family}_forward", gates, memories, keep, mask, outputs, reads, *apart)
-        transposed, packed = weight.T, _packed(weight, gates)
+        cell = kernels_for(gates, "cells").bind(
+            f"{family}_forward", gates, memories, keep, mask, outputs, reads, *apart
+        )
+        transposed, packed = weight.T, packed_for_steps(weight, *gates.shape[:2])
         for step, (sums, read) in enumerate(zip([gates, *apart][-1], reads, strict=False)):
             if packed:
                 sums.add_(packed(read))
@@ -99,14 +96,14 @@ class _Recurrence(torch.autograd.Function):
             apart.append(d_products := torch.empty_like(gates))
         d_read, d_memory = torch.zeros_like(reads[0]), torch.zeros_like(memories[0])
         gradients = (d_outputs.contiguous(), d_read, d_memory, d_gates)
-        cell = _bind(f"{ctx.family}_backward", gates, memories, keep, mask, *gradients, *apart)
-        packed = _packed(weight.T, gates)
+        cell = kernels_for(gates, "cells").bind(
+            f"{ctx.family}_backward", gates, memories, keep, mask, *gradients, *apart
+        )
+        product = step_product(weight.T, *gates.shape[:2])
         for step, d_product in reversed(list(enumerate(d_products))):
             cell(step)
-            if step and packed:
-                d_read.copy_(packed(d_product))
-            elif step:
-                torch.mm(d_product, weight, out=d_read)
+            if step:
+                product(d_product, d_read)
         d_weight = torch.empty_like(weight)
         multiply_into(d_weight, d_products.flatten(0, 1).T, reads[:-1].flatten(0, 1))
         return d_gates, d_weight, None, None, None, None, None

@@ -5,7 +5,16 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from neural_support import BOS, EOS, FAMILIES, WORDS, on_each_device, random_ids, random_network
+from neural_support import (
+    BOS,
+    EOS,
+    FAMILIES,
+    MOGRIFIER,
+    WORDS,
+    on_each_device,
+    random_ids,
+    random_network,
+)
 from nextword.neural.network import Network
 from nextword.neural.softmax import losses
 from nextword_training.recipes.initialisation import initialise
@@ -71,6 +80,10 @@ def test_a_window_model_is_a_function_of_its_last_words(nonlinearity):
     [
         *({"family": family} for family in FAMILIES),
         {"hidden_dim": 150, "embed_dim": 7, "init_range": 0.1, "skip": True},
+        {"capped_input_gate": True},
+        {"mogrifier_rounds": 1, "embed_dim": 7},
+        {"mogrifier_rounds": 2, "embed_dim": 7},
+        MOGRIFIER | {"mogrifier_rounds": 5, "embed_dim": 7, "skip": True},
         {"tied": False, "projection": 6},
         {"tied": False, "softmax": "adaptive", "cutoffs": (5, 12)},
     ],

@@ -18,6 +18,10 @@ def initialise(network: Network, recipe: Recipe, counts: Tensor, seed: int) -> N
     generator = torch.Generator().manual_seed(seed)
     for name, weight in network.named_parameters():
         is_in_layer = name.startswith("layers.")
+        if recipe.mogrifier_rounds and ".factors." in name:
+            # Each keeps its input's variance. Weight decay could hold a smaller pair at zero.
+            span = (3 / weight.shape[1]) ** 0.5
+            weight.uniform_(-span, span, generator=generator)
         if name.endswith("bias") or (is_in_layer and name.split(".", 2)[2] not in LAYER_MATRICES):
             continue
         if name in ("embedding", "output.weight"):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nextword.errors import UserError, unknown_name
+from nextword.neural.config import SHAPE_KEYS
 from nextword.settings import PathLike, convert_values, to_dict
 from nextword_training.recipes.settings import Recipe
 from nextword_training.settings import TrainSettings
@@ -15,6 +16,8 @@ from nextword_training.settings import TrainSettings
 Values = dict[str, Any]
 
 _DECOUPLED = ("adamw", "muon")  # their weight decay, taken as an L2 penalty, would ruin a model
+# Settings that are newer than some stored runs, whose fingerprints lack them.
+_LATER = ("capped_input_gate", "mogrifier_rounds", "mogrifier_rank", "dropout_samples")
 
 
 def _zaremba(
@@ -99,6 +102,17 @@ def requested_values(recipe: PathLike, changes: tuple[str, ...]) -> Values:
         if not equals:
             raise UserError(f"--set {key} has no value; write KEY=VALUE.")
     return _changed(values, {key.strip().replace("-", "_"): text.strip() for key, _, text in pairs})
+
+
+def as_request(fixed: Values) -> Values:
+    """Return `fixed` as a run's fingerprint has it, so that runs of earlier releases resume.
+
+    A named recipe or an initial model fixes every setting of the architecture. Then the later
+    settings count only where they differ from their defaults.
+    """
+    if not fixed.keys() >= set(SHAPE_KEYS):
+        return fixed
+    return {k: v for k, v in fixed.items() if k not in _LATER or v != getattr(Recipe, k)}
 
 
 def with_recipe_keywords(settings: TrainSettings, keywords: Mapping[str, Any]) -> TrainSettings:

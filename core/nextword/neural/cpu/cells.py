@@ -63,8 +63,9 @@ def _lstm_gates(gates: Any, active: Any, units: int) -> None:
 
 @kernel
 def _lstm_forward(
-    gates: Any, memories: Any, keep: Any, mask: Any, outputs: Any, reads: Any, step: int
-) -> None:
+    is_capped: bool, gates: Any, memories: Any, keep: Any, mask: Any,
+    outputs: Any, reads: Any, step: int,
+) -> None:  # fmt: skip
     lanes, units = mask.shape
     active, hidden = np.empty(4 * units, np.float32), np.empty(units, np.float32)
     input_gate, forget_gate, candidate, output_gate = _quarters(active)
@@ -72,9 +73,9 @@ def _lstm_forward(
         _lstm_gates(gates[step, lane], active, units)
         before, after, kept = memories[step, lane], memories[step + 1, lane], keep[step, lane]
         for unit in range(units):
-            after[unit] = (
-                forget_gate[unit] * before[unit] * kept + input_gate[unit] * candidate[unit]
-            )
+            i, f = input_gate[unit], forget_gate[unit]
+            admitted = F32(1) - f if is_capped & (i > F32(1) - f) else i
+            after[unit] = f * before[unit] * kept + admitted * candidate[unit]
         for unit in range(units):
             hidden[unit] = output_gate[unit] * tanh(after[unit])
         _emit(hidden, keep, mask, outputs, reads, step, lane)
@@ -82,7 +83,7 @@ def _lstm_forward(
 
 @kernel
 def _lstm_backward(
-    gates: Any, memories: Any, keep: Any, mask: Any,
+    is_capped: bool, gates: Any, memories: Any, keep: Any, mask: Any,
     d_outputs: Any, d_read: Any, d_memory: Any, d_gates: Any, step: int,
 ) -> None:  # fmt: skip
     lanes, units = mask.shape
@@ -99,9 +100,11 @@ def _lstm_backward(
             output_gate[unit] = d_hidden[unit] * squashed * o * (F32(1) - o)
         for unit in range(units):
             i, f, g, d = input_gate[unit], forget_gate[unit], candidate[unit], d_cell[unit]
-            input_gate[unit] = d * g * i * (F32(1) - i)
-            forget_gate[unit] = d * before[unit] * kept * f * (F32(1) - f)
-            candidate[unit] = d * i * (F32(1) - g * g)
+            at_cap = is_capped & (i > F32(1) - f)  # then 1 - f stands in for the input gate
+            input_gate[unit] = F32(0) if at_cap else d * g * i * (F32(1) - i)
+            held = before[unit] * kept - (g if at_cap else F32(0))
+            forget_gate[unit] = d * held * f * (F32(1) - f)
+            candidate[unit] = d * (F32(1) - f if at_cap else i) * (F32(1) - g * g)
             d_cell[unit] = d * f * kept
         _store_all(d_gates[step, lane], active)
 
@@ -180,9 +183,11 @@ def _elman_backward(
             store(d_total, unit, d_hidden[unit] * (F32(1) - after[unit] * after[unit]))
 
 
-_KERNELS = {
-    "lstm_forward": _lstm_forward,
-    "lstm_backward": _lstm_backward,
+_KERNELS: dict[str, Callable[..., None]] = {
+    "lstm_forward": partial(_lstm_forward, False),
+    "lstm_backward": partial(_lstm_backward, False),
+    "capped_forward": partial(_lstm_forward, True),
+    "capped_backward": partial(_lstm_backward, True),
     "gru_forward": _gru_forward,
     "gru_backward": _gru_backward,
     "elman_forward": _elman_forward,

@@ -62,17 +62,27 @@ class _PackedNetwork:
             self._logits = _Product(output.weight * scale, output.bias * scale)
 
     def drive(self, ids: Tensor) -> Tensor:
-        """Return the input term of the first layer's gates, which depends only on the word."""
-        return self._driving[0](self._network.embedding.index_select(0, ids))
+        """Return as much of the first layer's work as depends only on the word."""
+        return self._drive(0, self._network.embedding.index_select(0, ids))
+
+    def _drive(self, depth: int, inputs: Tensor) -> Tensor:
+        """Return the input term of the gates; for a Mogrifier, which gates it first, the input."""
+        return inputs if self._network.config.mogrifier_rounds else self._driving[depth](inputs)
 
     def step(self, driven: Tensor, state: State) -> History:
         outputs: list[Tensor] = []
         after: State = ()
         for depth, layer in enumerate(self._layers):
             own, state = state[: layer.state_size], state[layer.state_size :]
-            driven = self._driving[depth](outputs[-1]) if depth else driven
-            cell = _lstm_cell if layer.fast_path == "lstm" else layer.cell
-            own = cell(driven, self._recurrent[depth](own[0]), own)
+            driven, read = self._drive(depth, outputs[-1]) if depth else driven, own[0]
+            if layer.config.mogrifier_rounds:
+                gated, read = layer.mogrify(driven, read)
+                driven = self._driving[depth](gated)
+            recurrent = self._recurrent[depth](read)
+            if layer.fast_path == "lstm":
+                own = _lstm_cell(driven, recurrent, own, layer.config.capped_input_gate)
+            else:
+                own = layer.cell(driven, recurrent, own)
             outputs.append(own[0])
             after += own
         features = sum(outputs[1:], outputs[0]) if self._network.config.skip else outputs[-1]
@@ -134,11 +144,13 @@ def _resized(blocks: Iterable[Tensor], size: int) -> Iterator[Tensor]:
         yield held
 
 
-def _lstm_cell(driven: Tensor, recurrent: Tensor, state: State) -> State:
+def _lstm_cell(driven: Tensor, recurrent: Tensor, state: State, is_capped: bool) -> State:
     """`Lstm.cell` in place and in a third of the time, by tanh(x) = 2 sigmoid(2x) - 1."""
     input_gate, forget_gate, candidate, output_gate = recurrent.add_(driven).chunk(4, 1)
     candidate.mul_(2)
     recurrent.sigmoid_()
+    if is_capped:
+        input_gate.clamp_(max=1 - forget_gate)
     memory = (forget_gate * state[1]).sub_(input_gate).addcmul_(input_gate, candidate, value=2)
     return (memory * 2).sigmoid_().mul_(output_gate).mul_(2).sub_(output_gate), memory
 
