@@ -37,7 +37,7 @@ if _typing.TYPE_CHECKING:
     from nextword_serving.promotion import promote, rollback
     from nextword_serving.registration import register
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Dataset", "Evaluation", "LanguageModel", "UserError", "block", "build_ngram", "convert",
     "count", "ctc", "describe", "diagnose", "evaluate", "filter_corpus", "kenlm", "load", "mix",

@@ -7,4 +7,4 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [dask.yaml, train.yaml, serve.yaml]
 images:
-  - {name: nextword, newName: registry.example.com/nextword, newTag: "0.1.0"}
+  - {name: nextword, newName: registry.example.com/nextword, newTag: your-tag}
