@@ -1,7 +1,6 @@
 """Where a phase's tasks run, kept apart from what they do."""
 
 import json
-import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -10,6 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
+from nextword.cores import usable_cores as usable_cores
 from nextword.progress import Progress
 from nextword.settings import check_range
 from nextword.storage.folder import FileEntry, Folder
@@ -21,10 +21,6 @@ Job = Callable[["Executor"], T]  # a job's driver, which runs its phases on the 
 # What a phase's tasks mostly run: kernels that release the GIL, Python that holds it, or a library
 # that has threads of its own.
 Work = Literal["kernels", "python", "threads"]
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.testing import assert_close
 
+from nextword.cores import usable_cores
 from nextword.neural.config import NetworkConfig
 from nextword.neural.network import Network
 from nextword_training.distributed import cores, heartbeat
@@ -72,8 +73,13 @@ def test_a_rank_gives_up_only_on_one_that_has_gone_silent(monkeypatch, fate):
         assert lost.wait({"lives": 0, "finishes": 0.8, "is lost": 30}[fate]) == (fate == "is lost")
 
 
-@pytest.mark.skipif(not cores.can_steer() or cores.usable_cores() < 2, reason="nothing spins here")
-def test_threads_stop_spinning_beside_busy_processes_and_compute_the_same(threads):
+needs_spinning = pytest.mark.skipif(
+    not cores.can_steer() or usable_cores() < 2, reason="nothing spins here"
+)
+
+
+@needs_spinning
+def test_threads_stop_spinning_and_compute_the_same(threads):
     threads(2)
     matrix = torch.randn(300, 300, generator=torch.Generator().manual_seed(0))
 
@@ -87,24 +93,29 @@ def test_threads_stop_spinning_beside_busy_processes_and_compute_the_same(thread
             spent += time.process_time() - began
         return spent
 
-    def is_parked():
-        return any(thread.name == "parked" for thread in threading.enumerate())
-
     expected = matrix @ matrix
     with cores.without_spinning():
         time.sleep(0.1)
         quiet = idle_seconds()
     assert quiet < idle_seconds() / 2
 
-    allowed, deadline = os.sched_getaffinity(0), time.monotonic() + 30
+
+@needs_spinning
+def test_threads_give_up_a_core_beside_a_busy_process_and_get_it_back(threads):
+    threads(2)
+    matrix = torch.randn(300, 300, generator=torch.Generator().manual_seed(0))
+    allowed, expected, deadline = os.sched_getaffinity(0), matrix @ matrix, time.monotonic() + 30
+    free, taken = sorted(allowed)[:2]
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
         try:
-            for process in (0, busy.pid):
-                os.sched_setaffinity(process, {min(allowed)})
+            os.sched_setaffinity(busy.pid, {taken})
+            cores._confine({free, taken})
             with cores.sharing_cores(CPU):
-                while not is_parked():
-                    assert torch.equal(matrix @ matrix, expected) and time.monotonic() < deadline
+                while len(os.sched_getaffinity(0)) == 2 and time.monotonic() < deadline:
+                    assert torch.equal(matrix @ matrix, expected)
+                assert len(os.sched_getaffinity(0)) == 1 and torch.equal(matrix @ matrix, expected)
+            assert os.sched_getaffinity(0) == {free, taken}
         finally:
             busy.kill()
-            os.sched_setaffinity(0, allowed)
-    assert not is_parked()
+            cores._confine(allowed)
+    assert not any(thread.name == "parked" for thread in threading.enumerate())

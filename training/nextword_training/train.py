@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from nextword.arrays.memory import keep_freed_memory
+from nextword.neural.devices import fit_threads_to_quota
 from nextword.neural.gradient_flow import gradient_norms, spaced_lanes
 from nextword.neural.model import NeuralModel, save_network
 from nextword.neural.network import Network
@@ -69,6 +70,7 @@ def train(
     """
     started, settings, root = started or time.time(), settings or TrainSettings(), Folder.at(out)
     observers = Observers(callbacks, logger)
+    fit_threads_to_quota()
 
     def resolve() -> Job:
         return Job(dataset, settings, weights)

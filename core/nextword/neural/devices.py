@@ -1,5 +1,6 @@
 """What a tensor's device can run, and the matrix product that suits it."""
 
+import os
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
@@ -8,11 +9,18 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
+from nextword.cores import quota_cores
 from nextword.neural.private_torch import has_onednn_products, onednn_layout, onednn_linear
 
 _IS_TRITON_INSTALLED = find_spec("triton") is not None  # it comes with torch's Linux GPU builds
 _IS_X86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
 _HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def fit_threads_to_quota() -> None:
+    """torch starts a thread for each of the machine's cores, whatever a container may use."""
+    if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > (quota := quota_cores()):
+        torch.set_num_threads(int(quota))
 
 
 def has_triton(tensor: Tensor) -> bool:

@@ -12,6 +12,7 @@ from torch import Tensor
 from nextword.errors import UserError
 from nextword.model import LanguageModel
 from nextword.neural.config import NetworkConfig, stored_config
+from nextword.neural.devices import fit_threads_to_quota
 from nextword.neural.families import MissingCellError
 from nextword.neural.layers import State
 from nextword.neural.network import Network
@@ -52,6 +53,7 @@ def save_network(network: Network, codec: Codec, folder: Folder) -> dict[str, Fi
 
 
 def load_network(stored: Stored) -> tuple[Network, Codec]:
+    fit_threads_to_quota()
     codec, settings = Codec.load(stored.data), stored.manifest.settings
     try:
         config = stored_config(settings)

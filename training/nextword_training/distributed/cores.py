@@ -1,40 +1,55 @@
-"""Stops torch's threads from spinning while other processes want the same cores.
+"""Keeps training on a CPU fast while other processes want the same cores.
 
-Between two operations a thread of GNU OpenMP spins for milliseconds, which is quickest on an idle
-machine. On a busy one it keeps the core from the very thread that it waits for. Fewer threads would
-cure that too, but would change the order of sums, so that no seeded run could be repeated.
+torch's threads meet after every operation, so one that has lost its core holds up all the others,
+and they spin while they wait. Using fewer threads would change the order of sums, and no seeded
+run could be repeated. So their number stays. They stop spinning, and take turns on the cores that
+the other processes leave free.
 """
 
 import os
+import random
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
-from nextword.executor import usable_cores
 from nextword.neural.private_torch import in_parallel
 
-_TASKS = "/proc/self/task"
+_TASKS = Path("/proc/self/task")
+_USERS_CHOICES = {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "OMP_PROC_BIND", "GOMP_CPU_AFFINITY"}
 _LOOK_SECONDS = 0.1
 _CROWDED = 0.2  # seconds that our threads wait for a core in each second, added up
-PAUSE_SECONDS = 2.0  # before spinning is tried again
+_SHARED_WORTH = 0.88  # what CPU time on shared cores is worth, as caches are lost to the others
+_DISTURBED = 0.7  # below this share of the expected CPU time, another process has come to our cores
+_MOST_TRIALS = 3
+PAUSE_SECONDS = 2.0  # before all the cores are tried again
+_MOST_PAUSES = 5  # before spinning is tried again, even if the cores still seem crowded
+
+
+class _Usage(NamedTuple):
+    """Our threads' seconds in each second of one look, added up."""
+
+    waiting: float  # ready to run, but without a core
+    running: float
 
 
 def can_steer() -> bool:
-    """Whether the system tells how long threads wait, and the user has left their waiting to us."""
-    return not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & os.environ.keys() and bool(_waits())
+    """Whether the system tells how long threads wait, and the user has left the threads to us."""
+    return not _USERS_CHOICES & os.environ.keys() and bool(_waits())
 
 
 @contextmanager
 def sharing_cores(device: torch.device) -> Iterator[None]:
     """Within the block, torch's threads spin only while they have their cores to themselves."""
-    if device.type != "cpu" or torch.get_num_threads() == 1 or not can_steer():
+    if device.type != "cpu" or (threads := torch.get_num_threads()) == 1 or not can_steer():
         yield
         return
     ended = threading.Event()
-    watcher = threading.Thread(target=_watch, args=(ended,), name="cores", daemon=True)
+    watcher = threading.Thread(target=_watch, args=(threads, ended), name="cores", daemon=True)
     watcher.start()
     try:
         yield
@@ -56,10 +71,8 @@ def without_spinning() -> Iterator[None]:
         in_parallel(lambda _: None, size)  # a team lasts as long as the thread that started it
         released.wait()
 
-    count = usable_cores() // (size - 1)
-    teams = [
-        threading.Thread(target=park, name="parked", daemon=True) for _ in range(max(count, 1))
-    ]
+    count = max(len(os.sched_getaffinity(0)) // (size - 1), 1)
+    teams = [threading.Thread(target=park, name="parked", daemon=True) for _ in range(count)]
     for team in teams:
         team.start()
     try:
@@ -70,28 +83,73 @@ def without_spinning() -> Iterator[None]:
             team.join()
 
 
-def _watch(ended: threading.Event) -> None:
-    """Pause the spinning whenever two looks in a row find the cores crowded."""
+def _watch(threads: int, ended: threading.Event) -> None:
+    """Give way whenever two looks in a row find the cores crowded."""
     crowded_looks = 0
     while not ended.is_set():
-        crowded_looks = crowded_looks + 1 if _waiting_share(ended) > _CROWDED else 0
+        crowded_looks = crowded_looks + 1 if _look(ended).waiting > _CROWDED else 0
         if crowded_looks == 2:  # one look may be a moment's work, such as a delivery to MLflow
             with without_spinning():
-                ended.wait(PAUSE_SECONDS)
+                _give_way(threads, ended)
             crowded_looks = 1
 
 
-def _waiting_share(ended: threading.Event) -> float:
-    before, began = _waits(), time.monotonic()
+def _give_way(threads: int, ended: threading.Event) -> None:
+    """Keep to the cores on which the threads get the most done, until all the cores are free."""
+    cores = list(os.sched_getaffinity(0))
+    random.Random().shuffle(cores)  # so that two trainings do not begin with the same ones
+    usage = _look(ended)
+    for _ in range(_MOST_PAUSES):
+        try:
+            best, running = _best_cores(cores, threads, usage.running, ended)
+            cores.sort(key=lambda core: core not in best)
+            _confine(best)
+            deadline = time.monotonic() + PAUSE_SECONDS
+            while not ended.is_set() and time.monotonic() < deadline:
+                if _look(ended).running < _DISTURBED * running:
+                    break
+        finally:
+            _confine(cores)
+        if (usage := _look(ended)).waiting < _CROWDED or ended.is_set():
+            return
+
+
+def _best_cores(
+    cores: list[int], threads: int, running: float, ended: threading.Event
+) -> tuple[list[int], float]:
+    """Try a few groups of as many cores as the threads kept `running` when they had them all.
+
+    Threads that do not spin use CPU time only for work, so it tells which group is best.
+    """
+    size = max(round(running), 1)
+    trials = [(_SHARED_WORTH * running, cores)]
+    for start in range(0, len(cores) - size + 1, size)[:_MOST_TRIALS] if size < threads else ():
+        _confine(group := cores[start : start + size])
+        trials.append((got := _look(ended).running, group))
+        if got > _SHARED_WORTH * size:
+            break
+    running, best = max(trials)
+    return best, running
+
+
+def _confine(cores: list[int]) -> None:
+    for thread in _TASKS.iterdir():
+        with suppress(OSError):  # the thread has ended, or the system does not allow it
+            os.sched_setaffinity(int(thread.name), cores)
+
+
+def _look(ended: threading.Event) -> _Usage:
+    waits, ran, began = _waits(), time.process_time(), time.monotonic()
     ended.wait(_LOOK_SECONDS)
-    waited = sum(wait - before.get(thread, wait) for thread, wait in _waits().items())
-    return waited / (time.monotonic() - began)
+    waited = sum(wait - waits.get(thread, wait) for thread, wait in _waits().items())
+    seconds = time.monotonic() - began
+    return _Usage(waited / seconds, (time.process_time() - ran) / seconds)
 
 
 def _waits() -> dict[str, float]:
     """Return the seconds for which each thread has been ready without a core. Only Linux tells."""
     waits = {}
-    for thread in os.listdir(_TASKS) if os.path.isdir(_TASKS) else ():
-        with suppress(OSError), open(f"{_TASKS}/{thread}/schedstat", "rb", 0) as file:
-            waits[thread] = int(file.read().split()[1]) / 1e9
+    for thread in _TASKS.iterdir() if _TASKS.is_dir() else ():
+        with suppress(OSError):
+            waits[thread.name] = int((thread / "schedstat").read_bytes().split()[1]) / 1e9
     return waits
