@@ -51,7 +51,11 @@ def main() -> None:
     parser.add_argument("--pinned", help="leave this file's lines out")
     parser.add_argument("--runs", type=int, default=5, help="for the median")
     args = parser.parse_args()
-    options = {"left_out": read_lines(args.pinned)} if args.pinned else {}
+    options = {}
+    if args.pinned:
+        from nextword.storage.decontaminate import LeftOut
+
+        options = {"left_out": LeftOut([read_lines(args.pinned)])}
     first_step(args.datasets[0], **options)
     runs = [[first_step(each, **options) for each in args.datasets] for _ in range(args.runs)]
     print(f"{'tokens':>14}{'words':>11}{'seconds':>9}{'CPU':>7}{'MB fetched':>12}")

@@ -7,11 +7,8 @@ from nextword.executor import Executor
 from nextword.ngram.binary import is_model_file
 from nextword.ngram.counting.inputs import Locations
 from nextword.ngram.settings import NgramSettings
-from nextword.storage import dataset
-from nextword.storage.decontaminate import leave_out
-from nextword.storage.folder import Folder, PathLike
-from nextword.storage.manifest import Stored, held_kind, open_stored
-from nextword.text.reading.files import as_list
+from nextword.storage.folder import PathLike
+from nextword.storage.manifest import Stored, open_stored
 from nextword_pipelines.ngram import exported, store_ngram
 from nextword_pipelines.prepare import PrepareSettings
 
@@ -32,13 +29,7 @@ def built_ngram(
         from nextword_cli import tracked  # which an unnamed model should not wait for
 
         tracked.check_registry_options(name, promote)
-        lines = tracked.lines_pinned_to([str(name)])
-    if lines:
-        copies = f"{Folder.at(out)}-dataset"
-        sources = [
-            _without(source, lines, f"{copies}-{number}" if number else copies)
-            for number, source in enumerate(as_list(sources))
-        ]
+        lines = tracked.pinned_to([str(name)]).lines
     with ExitStack() as stack:
         if quantize or is_model_file(out):
             exact = stack.enter_context(
@@ -50,10 +41,3 @@ def built_ngram(
         if name is not None:
             tracked.publish(stored, name, promote=promote)
         yield stored
-
-
-def _without(source: PathLike, lines: list[str], copy: str) -> PathLike:
-    place = Folder.at(source)
-    if place.uri.startswith("http") or place.info().is_file or held_kind(place) != dataset.KIND:
-        return source
-    return leave_out(dataset.Dataset.open(place), lines, copy)

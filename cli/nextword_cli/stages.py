@@ -14,16 +14,19 @@ from nextword.progress import note
 from nextword.registry.store import MlflowUnavailableError
 from nextword.reports import dataset_report
 from nextword.storage.dataset import Dataset
+from nextword.storage.decontaminate import LeftOut
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.output import claim
 from nextword.text.reading.files import as_list
 from nextword_cli.comparison import Comparison, Result
 from nextword_cli.job_file import JOB_FILE, job_text
 from nextword_cli.tracked import (
+    begun_copy,
     check_registry_options,
+    has_begun,
+    pinned_to,
     publish,
     train_and_register,
-    without_pinned_text,
 )
 from nextword_pipelines.count import count
 from nextword_pipelines.ngram import build_ngram
@@ -31,6 +34,7 @@ from nextword_pipelines.prepare import PrepareSettings, prepare
 from nextword_serving.pinned_text import NoFairTextError
 from nextword_serving.registration import record
 from nextword_training.recipes.named import requested_values
+from nextword_training.request import read_left_out, record_left_out
 from nextword_training.settings import TrainSettings
 from nextword_training.vocabulary import vocabulary_limits
 
@@ -70,12 +74,11 @@ def run(
         dataset = prepare(corpus, root / "dataset", preparing, executor=executor)
         root.write_bytes(JOB_FILE, job_text(job | {"promote": promote}, requested, ngram, training))
         note(dataset_report(dataset.stored.root.uri, dataset.stored) + "\n")
-        if name is not None:
-            names = [f"{name}-{model}" for model in REGISTERED]
-            copy = str(root / "lstm-dataset")
-            dataset, _ = without_pinned_text(dataset, names, str(root / "lstm"), training, copy)
-        _build_ngram(dataset, root, ngram, training, executor)
-        results = _train_and_compare(dataset, root, training, started)
+        if copy := name and begun_copy(dataset, str(root / "lstm"), training):
+            dataset = Dataset.open(copy)
+        left_out = _left_out(dataset, root, training, name)
+        _build_ngram(dataset, left_out, root, ngram, training, executor)
+        results = _train_and_compare(dataset, left_out, root, training, started)
         return [_published(result, name, promote) for result in results]
 
 
@@ -113,8 +116,22 @@ def _claimed(root: Folder) -> Iterator[None]:
             raise
 
 
+def _left_out(dataset: Dataset, root: Folder, training: TrainSettings, name: str | None) -> LeftOut:
+    """Return the text pinned to the three names, which both models must skip.
+
+    A training that has begun keeps what it began with, whether or not MLflow answered at the time.
+    """
+    earlier = read_left_out(root)
+    if not (name or earlier) or has_begun(dataset, str(root / "lstm"), training):
+        return earlier
+    names = [f"{name}-{model}" for model in REGISTERED if name]
+    record_left_out(root, left_out := replace(pinned_to(names), is_searched_first=True))
+    return left_out
+
+
 def _build_ngram(
     dataset: Dataset,
+    left_out: LeftOut,
     root: Folder,
     settings: NgramSettings,
     training: TrainSettings,
@@ -127,21 +144,22 @@ def _build_ngram(
         vocab_min_count=min_count,
         shard_tokens=settings.shard_tokens,
     )
-    count(dataset.stored.root.uri, root / "counts", counting, executor=executor)
+    count(dataset.stored.root.uri, root / "counts", counting, executor=executor, left_out=left_out)
     model = build_ngram(str(root / "counts"), root / "ngram", settings, executor=executor)
     note(f"The {model.order}-gram model of {len(model.vocabulary):,} words is in {root / 'ngram'}.")
 
 
 def _train_and_compare(
-    dataset: Dataset, root: Folder, training: TrainSettings, started: float
+    dataset: Dataset, left_out: LeftOut, root: Folder, training: TrainSettings, started: float
 ) -> list[Result]:
     ngram, out = load(str(root / "ngram")), str(root / "lstm")
     assert ngram.stored is not None
     comparison = Comparison(dataset, len(ngram.vocabulary), training.max_minutes)
     comparison.rehearse(ngram)
     closing = _CLOSING_SECONDS + comparison.seconds + ngram.stored.size_bytes / _COPY_RATE
-    # An earlier start shortens the training, where a smaller budget would make it another run.
-    train_and_register(dataset, out, training, started=started - closing)
+    # Reserve time for the comparison by back-dating `started`. Lowering `max_minutes` would change
+    # the training's fingerprint, and it would not resume.
+    train_and_register(dataset, out, training, started=started - closing, left_out=left_out)
     return comparison.results(ngram, load(out), root, training.seed)
 
 

@@ -14,7 +14,7 @@ from nextword.progress import note
 from nextword.registry.names import CHAMPION, Version, check_name
 from nextword.registry.store import MlflowUnavailableError
 from nextword.storage.dataset import Dataset
-from nextword.storage.decontaminate import leave_out
+from nextword.storage.decontaminate import LeftOut
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import MANIFEST, Stored
 from nextword.storage.output import Output
@@ -50,6 +50,7 @@ def train_and_register(
     callbacks: Any = None,
     logger: Any = None,
     started: float | None = None,
+    left_out: LeftOut = LeftOut(),
 ) -> Stored:
     """`nextword_training.train.train` with MLflow around it. Every rank of a job may call this."""
     started = started or time.time()
@@ -58,11 +59,10 @@ def train_and_register(
     from nextword_training.train import train
 
     with join_ranks() as ranks:
-        lines: list[str] = []
         if name is not None:  # rank 0 alone asks MLflow
-            lines = ranks.from_first(lambda: lines_pinned_to([name]))
-            dataset = ranks.from_first(lambda: _begun_copy(dataset, out, settings)) or dataset
-        options: dict[str, Any] = {"left_out": lines, "callbacks": callbacks, "logger": logger}
+            left_out = ranks.from_first(lambda: pinned_to([name]))
+            dataset = ranks.from_first(lambda: begun_copy(dataset, out, settings)) or dataset
+        options: dict[str, Any] = {"left_out": left_out, "callbacks": callbacks, "logger": logger}
         with tracking(out) if is_first_rank() else nullcontext():
             stored = train(dataset, out, settings, weights=weights, started=started, **options)
     if name is not None and is_first_rank():
@@ -70,12 +70,12 @@ def train_and_register(
     return stored
 
 
-def _begun_copy(
+def begun_copy(
     given: PathLike | Sequence[PathLike], model: PathLike, settings: TrainSettings
 ) -> str | None:
     """Return `MODEL-dataset` if it is a copy of the dataset, and this training began on it.
 
-    `run` writes such a copy without the pinned text, as did the first release's `train`.
+    Release 0.1 wrote such a copy without the pinned text, and its trainings must still resume.
     """
     copy, datasets = f"{Folder.at(model)}-dataset", as_list(given)
     if len(datasets) != 1 or not Folder.at(copy).exists(MANIFEST):
@@ -83,7 +83,7 @@ def _begun_copy(
     earlier = Dataset.open(copy)
     origin = earlier.stored.manifest.inputs.get("dataset")
     is_of_this = origin == Dataset.open(datasets[0]).fingerprint
-    return copy if is_of_this and _has_begun(earlier, model, settings) else None
+    return copy if is_of_this and has_begun(earlier, model, settings) else None
 
 
 def diagnose_and_attach(
@@ -107,34 +107,12 @@ def diagnose_and_attach(
     return results
 
 
-def without_pinned_text(
-    dataset: Dataset, names: Sequence[str], model: PathLike, settings: TrainSettings, copy: PathLike
-) -> tuple[Dataset, list[str]]:
-    """Return `dataset`, or a copy in `copy` without the names' pinned lines, and those lines.
-
-    Counting n-grams needs the copy. A training that has begun keeps its dataset, whether or not
-    MLflow answered at the time.
-    """
-    if _has_begun(dataset, model, settings):
-        return dataset, []
-    if begun := _begun_copy(dataset, model, settings):
-        return Dataset.open(begun), []
-    lines = lines_pinned_to(names)
-    kept = leave_out(dataset, lines, copy)
-    if dropped := dataset.sentences("train") - kept.sentences("train"):
-        note(
-            f"Left out {dropped:,} of the training sentences, as pinned to {' or '.join(names)}; "
-            f"the rest are in {copy}."
-        )
-    return kept, lines
-
-
-def lines_pinned_to(names: Sequence[str]) -> list[str]:
+def pinned_to(names: Sequence[str]) -> LeftOut:
     try:
-        return [*dict.fromkeys(line for name in names for line in pinned_lines(name))]
+        return LeftOut([pinned_lines(name) for name in names])
     except MlflowUnavailableError as error:
         note(f"Training without looking for pinned text to leave out. {error}")
-        return []
+        return LeftOut()
 
 
 def publish(model: PathLike, name: str, *, promote: bool = False) -> Version:
@@ -152,7 +130,7 @@ def publish(model: PathLike, name: str, *, promote: bool = False) -> Version:
     return version
 
 
-def _has_begun(dataset: Dataset, model: PathLike, settings: TrainSettings) -> bool:
+def has_begun(dataset: Dataset, model: PathLike, settings: TrainSettings) -> bool:
     """Whether this very request would resume in `model`, or find its work done."""
     run = read_run(model)
     if run is None or (settings.restart and run["status"] != "finished"):

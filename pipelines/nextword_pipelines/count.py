@@ -16,6 +16,7 @@ from nextword.ngram.counting.inputs import (
     Input,
     Locations,
     checked,
+    leaving_out,
     open_inputs,
     origins_of,
     read_inputs,
@@ -38,6 +39,7 @@ from nextword.ngram.settings import DEFAULT_ORDER, CountSettings
 from nextword.ngram.tree.layout import Bounds, described, shard_name
 from nextword.ngram.tree.sharding import MAX_SHARDS, SAMPLES_PER_SHARD, plan_bounds
 from nextword.safety.repeats import find_repeats
+from nextword.storage.decontaminate import LeftOut
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import Stored
 from nextword.storage.output import Output
@@ -59,10 +61,11 @@ def count(
     *,
     executor: Executor | None = None,
     source_weights: Sequence[float] = (),
+    left_out: LeftOut = LeftOut(),
 ) -> CountTables:
     """Count the train split of datasets, adding any count tables and count files among them."""
     with working_in(root := Folder.at(out), count_tables.KIND) as work:
-        job = count_job(sources, root, settings or CountSettings(), work, source_weights)
+        job = count_job(sources, root, settings or CountSettings(), work, source_weights, left_out)
         return CountTables((executor or BeamExecutor()).run(job, root, work))
 
 
@@ -72,6 +75,7 @@ def count_job(
     settings: CountSettings,
     work: Folder,
     source_weights: Sequence[float] = (),
+    left_out: LeftOut = LeftOut(),
 ) -> Job[Stored]:
     """Find the sources, and return the rest of the job."""
     reading = CorpusSettings(source_weights=tuple(source_weights))
@@ -83,13 +87,19 @@ def count_job(
         )
     if any(out.uri == given.name for given in inputs):
         raise UserError(f"{out} is one of the inputs; give --out another folder.")
-    return partial(_check_and_count, inputs, out, with_order(settings, inputs), work)
+    return partial(_check_and_count, inputs, out, with_order(settings, inputs), left_out, work)
 
 
 def _check_and_count(
-    inputs: Sequence[Input], out: Folder, settings: CountSettings, work: Folder, executor: Executor
+    inputs: Sequence[Input],
+    out: Folder,
+    settings: CountSettings,
+    left_out: LeftOut,
+    work: Folder,
+    executor: Executor,
 ) -> Stored:
-    return count_inputs(checked(inputs, executor, work), out, settings, executor)
+    inputs = leaving_out(checked(inputs, executor, work), left_out, executor, work)
+    return count_inputs(inputs, out, settings, executor)
 
 
 def count_inputs(

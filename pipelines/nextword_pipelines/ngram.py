@@ -17,6 +17,7 @@ from nextword.ngram.counting.inputs import (
     Input,
     Locations,
     checked,
+    leaving_out,
     open_inputs,
     origins_of,
     stored_input,
@@ -28,6 +29,7 @@ from nextword.ngram.tree import layout
 from nextword.ngram.tree.model import NgramModel
 from nextword.safety.from_counts import SharedNgrams, support_of_counts
 from nextword.settings import to_dict
+from nextword.storage.decontaminate import LeftOut
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.large_file import work_folder
 from nextword.storage.manifest import Manifest, Stored
@@ -142,18 +144,21 @@ def ngram_job(
         used: dict[str, Any] = dict.fromkeys(COUNT_FILE_SETTINGS[1:])
         refuse_unused(replace(reading, **used) if inputs[-1].files else reading, inputs)
     text = find_text([*texts], out, layout.KIND, reading, work, exclude_lines) if texts else None
-    return partial(_build, inputs, text, out, with_order(settings, inputs), work)
+    left_out = LeftOut([exclude_lines])
+    return partial(_build, inputs, text, left_out, out, with_order(settings, inputs), work)
 
 
 def _build(
     inputs: list[Input],
     text: Text | None,
+    left_out: LeftOut,
     out: Folder,
     settings: NgramSettings,
     work: Folder,
     executor: Executor,
 ) -> Stored:
-    inputs, recorded = checked(inputs, executor, work), to_dict(settings)
+    inputs = leaving_out(checked(inputs, executor, work), left_out, executor, work)
+    recorded = to_dict(settings)
     fingerprints: dict[str, Any] = {"sources": [given.fingerprint for given in inputs]}
     if plan := text and text.plan(executor):
         recorded, fingerprints = plan.recorded | recorded, plan.inputs | fingerprints

@@ -72,8 +72,8 @@ def _origins(
         yield model
         return
     info = model.stored.manifest.info
-    if info.get("left_out") != fingerprint_of(list(lines)):
-        for lineage in info.get("datasets") or [info.get("dataset", {})]:
+    for lineage in info.get("datasets") or [info.get("dataset", {})]:
+        if fingerprint_of(list(lines)) not in lineage.get("left_out", ()):
             yield _unchanged_dataset(lineage) or model.stored.content_fingerprint
     if parent := inputs.get("initial model"):
         yield parent

@@ -10,8 +10,6 @@ import xxhash
 import nextword
 from nextword.registry.names import download
 from nextword.registry.store import configure_environment, connect
-from nextword.storage.dataset import Dataset
-from nextword.storage.decontaminate import occur_in_train
 from registry_support import TINY_LSTM, aliases, copy_empty_store, dataset_of, ngram_of, sentences
 from text_support import write
 
@@ -82,12 +80,33 @@ def test_a_named_ngram_model_leaves_the_pinned_text_out_and_registers_once(cli):
         cli("ngram", "first/dataset", "--out=a", "--name=m", "--order=2")
     cli("ngram", "later/dataset", "--out=b", "--name=m", "--order=2", "--promote")
     assert aliases("m") == {"champion": 2}
-    assert not occur_in_train(Dataset.open("b-dataset"), HELD).any()
+    assert not Path("b-dataset").exists()
+    clean = nextword.build_ngram(sentences=TRAIN, out="clean", order=2)
+    assert nextword.load("b").score(HELD) == pytest.approx(clean.score(HELD))
 
     named = nextword.build_ngram("later/text.txt", "c", order=3, name="m")
     clean = nextword.build_ngram(sentences=TRAIN, out="d", order=3)
     assert named.score(HELD) == pytest.approx(clean.score(HELD))
     assert "needs a name" in cli("ngram", "later/text.txt", "--out=e", "--promote", status=2).err
+
+
+def test_a_named_run_leaves_the_pinned_text_out_of_both_models(cli, monkeypatch):
+    monkeypatch.setattr("nextword_training.corpus._SEARCHED_TOKENS", {True: 0})
+    secrets = ["w1 secret w2", "secret w3"]
+    for name, held in [("m-ngram", HELD), ("m-lstm", secrets)]:
+        cli("register", ngram_of(dataset_of(name, TRAIN[:30], held), f"{name}/a"), "--name", name)
+    corpus = write("text.txt", [*secrets, *HELD, *TRAIN])
+    held = write("held.txt", sentences(9, seed=3))
+    command = ["run", corpus, "--out=run", "--name=m", "--valid", held, "--test", held, *TINY_LSTM]
+
+    assert "was trained on" not in cli(*command).err
+    ngram, lstm = nextword.load("run/ngram"), nextword.load("run/lstm")
+    assert list(ngram.vocabulary) == list(lstm.vocabulary) and "secret" not in [*lstm.vocabulary]
+    assert ngram.stored.manifest.info["tokens"] == sum(len(line.split()) + 1 for line in TRAIN)
+    assert not Path("run/lstm-dataset").exists()
+
+    cli(*command)  # although text is now pinned to m-mixture too
+    assert nextword.load("run/ngram").stored.manifest == ngram.stored.manifest
 
 
 @pytest.fixture

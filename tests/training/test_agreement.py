@@ -13,6 +13,7 @@ import torch
 import nextword
 from neural_support import chain_dataset, changes, train_small
 from nextword.arrays.memory import keep_freed_memory
+from nextword.storage.decontaminate import LeftOut
 from nextword_training.distributed import group
 from nextword_training.distributed.place import Place
 from nextword_training.job import open_parent
@@ -59,7 +60,7 @@ def test_a_rank_that_cannot_reach_mlflow_leaves_out_the_pinned_text_too(
     assert not list(Path().rglob("*-dataset"))
     for lines, other in [(held, "same"), ((), "leaked")]:
         chosen = TrainSettings(max_steps=30, set=changes(bptt_steps=8))
-        train_model("data/dataset", other, chosen, left_out=lines)
+        train_model("data/dataset", other, chosen, left_out=LeftOut([lines]))
     ours, same, leaked = (nextword.load(m).score(held) for m in ("lstm", "same", "leaked"))
     assert ours == pytest.approx(same, abs=1e-2) and ours != pytest.approx(leaked, abs=1e-2)
 

@@ -12,6 +12,7 @@ import nextword
 from neural_support import chain_dataset, chain_text, changes, train_small
 from nextword import UserError
 from nextword.storage import on_demand
+from nextword.storage.decontaminate import LeftOut
 from nextword_training.corpus import Corpus
 from nextword_training.loop import batches, streams
 from nextword_training.loop.streams import MixedStream, TokenStream
@@ -78,7 +79,9 @@ def test_left_out_sentences_are_never_predicted_wherever_a_block_cuts_them(batch
     lines[::5] = pinned * 6
     dataset = dataset_of("text", [*lines, "w1 secret w2"], ["w3"], tokenizer="whitespace")
 
-    seen = targets(Corpus([dataset], (), TrainSettings(), left_out=pinned), batching=batching)
+    seen = targets(
+        Corpus([dataset], (), TrainSettings(), left_out=LeftOut([pinned])), batching=batching
+    )
 
     kept = [line for line in [*lines, "w1 secret w2"] if line not in pinned]
     assert seen == Counter(word for line in kept for word in [*line.split(), "</s>"])

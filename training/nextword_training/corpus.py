@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from nextword.errors import UserError
-from nextword.safety.from_text import support_of_text
+from nextword.safety.from_text import MOST_TOKENS, support_of_text
 from nextword.settings import PathLike
 from nextword.storage.dataset import Dataset
+from nextword.storage.decontaminate import LeftOut, SentenceFinder, without
 from nextword.storage.folder import FileEntry, Folder
 from nextword.storage.lineage import Origins
 from nextword.storage.on_demand import OnDemand
@@ -20,7 +21,6 @@ from nextword.storage.weights import Runs
 from nextword.text.codec import Codec
 from nextword_training.loop.batches import Batches, SentenceBatches, StreamBatches
 from nextword_training.loop.streams import (
-    LeftOut,
     MixedStream,
     Stream,
     TokenStream,
@@ -57,7 +57,7 @@ class Corpus:
     weights: Sequence[float]
     settings: TrainSettings
     inherited: Codec | None = None
-    left_out: Sequence[str] = ()
+    left_out: LeftOut = LeftOut()
 
     def __post_init__(self) -> None:
         self._sizes = [
@@ -72,7 +72,7 @@ class Corpus:
             )
         self.shares = [round(weight / sum(weights), 12) or 1e-12 for weight in weights]
         self.lineages: list[dict[str, Any]] = [
-            {"uri": each.stored.root.uri, "fingerprint": each.fingerprint} for each in self.datasets
+            {**each.lineage, **self.left_out.facts} for each in self.datasets
         ]
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
@@ -108,40 +108,27 @@ class Corpus:
         for opened in self._opened:
             opened.check()
 
-    @cached_property
-    def _left_out(self) -> list[LeftOut | None]:
-        lines = self.left_out
-        return [LeftOut(each.dataset.codec, lines) if lines else None for each in self._opened]
+    def _is_searched(self, dataset: Dataset) -> bool:
+        """Whether the dataset is searched for left-out sentences before training begins."""
+        most = _SEARCHED_TOKENS[dataset.stored.root.is_local]
+        return self.left_out.is_searched_first or sum(dataset.shard_tokens("train")) <= most
 
     @cached_property
     def _counted(self) -> list[Counted]:
-        """Word counts lack the left-out sentences only in a dataset that is quickly searched."""
         texts, read = [], mixed_tokens(self._sizes, self.shares)
-        for opened, left_out, tokens in zip(self._opened, self._left_out, read, strict=True):
-            dataset, counts = opened.dataset, opened.dataset.word_counts
-            if left_out and self._is_small(opened):
-                ids = np.concatenate([shard[:] for shard in opened.shards("train")])
-                flags, counts = left_out.flags(ids), counts.copy()
-                weights = _runs(dataset).by_token()[flags] if dataset.is_weighted else 1
-                np.subtract.at(counts, ids[flags], weights)
-                if not counts.any():
-                    root = dataset.stored.root
-                    raise UserError(f"All the training text of {root} is held out; give more text.")
-            texts.append(Counted(dataset, counts, tokens / dataset.tokens("train")))
+        for opened, tokens in zip(self._opened, read, strict=True):
+            dataset = kept = opened.dataset
+            if self.left_out and self._is_searched(dataset):
+                kept = without(dataset, self.left_out)
+            texts.append(Counted(dataset, kept, tokens / dataset.tokens("train")))
         return texts if texts[1:] else [texts[0]._replace(factor=1.0)]
-
-    def _is_small(self, opened: OnDemand) -> bool:
-        return sum(opened.dataset.shard_tokens("train")) <= _SEARCHED_TOKENS[opened.is_local]
 
     @property
     def sentences_left_out(self) -> int | None:
         """None if a dataset is too large to be searched before training."""
-        if self.left_out and not all(map(self._is_small, self._opened)):
+        if self.left_out and not all(map(self._is_searched, self.datasets)):
             return None
-        return sum(
-            int((dataset.word_counts - counts)[dataset.codec.vocabulary.eos_id])
-            for dataset, counts, _ in self._counted
-        )
+        return sum(t.dataset.sentences("train") - t.kept.sentences("train") for t in self._counted)
 
     @cached_property
     def words(self) -> ModelWords:
@@ -149,7 +136,12 @@ class Corpus:
 
     def support(self, epochs: float, origins: Origins, data: Folder) -> dict[str, FileEntry]:
         """Write what a model of this text must withhold from its suggestions."""
-        texts = list(zip(self._opened, self.words.model_ids, strict=True))
+        texts = []
+        for (dataset, kept, _), ids in zip(self._counted, self.words.model_ids, strict=True):
+            is_reread = epochs >= 1 and sum(dataset.shard_tokens("train")) <= MOST_TOKENS
+            if self.left_out and is_reread and not self._is_searched(dataset):
+                kept = without(dataset, self.left_out)
+            texts.append((kept, ids))
         parent = next(iter(origins.folders.get("parent", ())), None)
         return support_of_text(texts, self.words.codec, epochs, parent, data)
 
@@ -159,7 +151,8 @@ class Corpus:
         shares = []
         for at, opened in enumerate(self._opened):
             shards, ids = opened.shards(split), self.words.model_ids[at]
-            left_out = self._left_out[at] if split == "train" else None
+            lines = self.left_out.lines if split == "train" else []
+            left_out = SentenceFinder.of(opened.dataset, lines) if lines else None
             if split == "train" and opened.dataset.is_weighted:
                 streams.append(WeightedStream(shards, ids, _runs(opened.dataset), left_out))
             elif opened.dataset.tokens(split):

@@ -13,8 +13,9 @@ from nextword.neural.network import Network
 from nextword.ngram.arpa import is_arpa_source
 from nextword.registry.names import resolve
 from nextword.settings import to_dict
+from nextword.storage.decontaminate import LeftOut
 from nextword.storage.lineage import Origins
-from nextword.storage.manifest import fingerprint_of, open_stored
+from nextword.storage.manifest import open_stored
 from nextword_training import hardware
 from nextword_training.corpus import Corpus, Datasets, open_datasets
 from nextword_training.distributed.group import Ranks
@@ -80,10 +81,10 @@ class Job:
         datasets = [dataset.stored for dataset in self.corpus.datasets]
         return Origins({"dataset": datasets, "parent": self._parents})
 
-    def leave_out(self, lines: Sequence[str]) -> None:
+    def leave_out(self, left_out: LeftOut) -> None:
         """Skip these sentences. That does not make it another request."""
-        if list(lines) != list(self.corpus.left_out):
-            self.corpus = replace(self.corpus, left_out=lines)
+        if left_out != self.corpus.left_out:
+            self.corpus = replace(self.corpus, left_out=left_out)
 
     def choose_recipe(self, ranks: Ranks) -> Recipe:
         settings = self.settings
@@ -135,7 +136,6 @@ class Job:
         self, network: Network, recipe: Recipe, steps: int, epochs: float, perplexity: float | None
     ) -> dict[str, Any]:
         """The `info` of a trained model's manifest."""
-        lines = list(self.corpus.left_out)
         return {
             "family": recipe.family,
             "context": recipe.context,
@@ -144,5 +144,4 @@ class Job:
             "epochs": round(epochs, 4),
             "valid_perplexity": perplexity,
             **self.corpus.facts,
-            **({"left_out": fingerprint_of(lines)} if lines else {}),
         }

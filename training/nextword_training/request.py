@@ -1,14 +1,16 @@
 """What a run was asked for, kept so that a later command can be told how it differs."""
 
 import json
+from dataclasses import asdict
 from typing import Any
 
 from nextword.errors import UserError
 from nextword.progress import note
+from nextword.storage.decontaminate import LeftOut
 from nextword.storage.folder import Folder
 from nextword.storage.manifest import MANIFEST, read_manifest
-from nextword_training.loop.checkpoint import CHECKPOINT
 
+CHECKPOINT = "checkpoint.safetensors"
 _REQUEST, _LEFT_OUT = "request.json", "left-out.json"
 _INPUTS = {
     "dataset": "the dataset has changed",
@@ -17,16 +19,22 @@ _INPUTS = {
 }
 
 
-def record_request(scratch: Folder, request: dict[str, Any], left_out: list[str]) -> None:
+def record_request(scratch: Folder, request: dict[str, Any]) -> None:
     scratch.write_bytes(_REQUEST, json.dumps(request).encode())
-    scratch.write_bytes(_LEFT_OUT, json.dumps(left_out).encode())
 
 
-def left_out_earlier(scratch: Folder) -> list[str] | None:
-    """The sentences that the run in `scratch` skips, or None if it has no checkpoint."""
-    if not scratch.exists(CHECKPOINT):
-        return None
-    return json.loads(scratch.read_bytes(_LEFT_OUT)) if scratch.exists(_LEFT_OUT) else []
+def record_left_out(folder: Folder, left_out: LeftOut) -> None:
+    if left_out:
+        folder.write_bytes(_LEFT_OUT, json.dumps(asdict(left_out)).encode())
+    else:
+        folder.delete(_LEFT_OUT)
+
+
+def read_left_out(folder: Folder) -> LeftOut:
+    if not folder.exists(_LEFT_OUT):
+        return LeftOut()
+    with folder.reading(_LEFT_OUT):
+        return LeftOut(**json.loads(folder.read_bytes(_LEFT_OUT)))
 
 
 def refuse_changed_request(root: Folder, scratch: Folder, request: dict[str, Any]) -> None:

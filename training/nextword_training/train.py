@@ -17,6 +17,7 @@ from nextword.neural.model import NeuralModel, save_network
 from nextword.neural.network import Network
 from nextword.progress import note
 from nextword.settings import from_dict, to_dict
+from nextword.storage.decontaminate import LeftOut
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import Stored, open_stored
 from nextword.storage.output import Output, check_claimable
@@ -40,8 +41,10 @@ from nextword_training.loop.streams import SKIPPED
 from nextword_training.loop.validation import Validation
 from nextword_training.recipes.settings import Recipe
 from nextword_training.request import (
-    left_out_earlier,
+    CHECKPOINT,
     note_replacement,
+    read_left_out,
+    record_left_out,
     record_request,
     refuse_changed_request,
 )
@@ -55,7 +58,7 @@ def train(
     settings: TrainSettings | None = None,
     *,
     weights: Sequence[float] = (),
-    left_out: Sequence[str] = (),
+    left_out: LeftOut = LeftOut(),
     callbacks: Any = None,
     logger: Any = None,
     started: float | None = None,
@@ -80,7 +83,7 @@ def train(
         corpus.words  # noqa: B018  # which refuses a mistake before any rank starts
         check_claimable(root, KIND)
         order = {"dataset": [each["uri"] for each in corpus.lineages], "out": root.uri}
-        more = {"weights": list(weights), "left_out": list(left_out), "started": started}
+        more = {"weights": list(weights), "left_out": left_out, "started": started}
         more |= {"callbacks": observers.callbacks, "logger": observers.loggers}
         launch(devices, order | more | {"settings": settings})
         return open_stored(root, KIND)
@@ -104,7 +107,7 @@ class _Run:
         self.log: RunLog | None = None
         self._stop = StopRequest()
 
-    def complete(self, started: float, left_out: Sequence[str]) -> Stored:
+    def complete(self, started: float, left_out: LeftOut) -> Stored:
         with on_stop_signals(self._stop.hear), self._logging_failure():
             self.job.leave_out(self.ranks.from_first(lambda: self._left_out(left_out)))
             self.ranks.agreed(lambda: self.job.corpus.words, lambda _: None, "")
@@ -120,9 +123,9 @@ class _Run:
             raise stop_error(self._stop.number)
         return stored
 
-    def _left_out(self, asked: Sequence[str]) -> list[str]:
-        earlier = None if self.job.settings.restart else left_out_earlier(self.output.scratch)
-        return list(asked) if earlier is None else earlier
+    def _left_out(self, asked: LeftOut) -> LeftOut:
+        is_resuming = not self.job.settings.restart and self.output.scratch.exists(CHECKPOINT)
+        return read_left_out(self.output.scratch) if is_resuming else asked
 
     def _check_text(self) -> None:
         self.ranks.agreed(self.job.corpus.check, lambda _: None, "")
@@ -146,9 +149,10 @@ class _Run:
                 if name.startswith("work-"):
                     output.root.delete(name)
         note_replacement(output.root, request)
-        record_request(output.scratch, request, list(job.corpus.left_out))
+        record_request(output.scratch, request)
+        record_left_out(output.scratch, left_out := job.corpus.left_out)
         if (skipped := job.corpus.sentences_left_out) is None:
-            note(f"Leaving out {len(job.corpus.left_out):,} pinned sentences wherever they occur.")
+            note(f"Leaving out {len(left_out.lines):,} pinned sentences wherever they occur.")
         elif skipped:
             note(f"Left out {skipped:,} of the training sentences, as they are pinned.")
         padding = 16 if self.ranks.device.type == "cuda" else 1

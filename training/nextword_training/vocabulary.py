@@ -22,7 +22,7 @@ class Counted(NamedTuple):
     """A dataset as one of a model's training texts."""
 
     dataset: Dataset
-    counts: NDArray[np.int64]  # by the dataset's id
+    kept: Dataset  # without the left-out sentences, if it has been searched for them
     factor: float = 1.0  # how much of it an epoch reads
 
 
@@ -77,7 +77,8 @@ def _ids_in(target: Vocabulary, words: Vocabulary, default: int | None = None) -
 
 def _counts(words: Vocabulary, texts: Sequence[Counted], ids: list[Ids]) -> NDArray[np.float64]:
     """Return two rows: how often each of `words` is in the texts, and in an epoch of them."""
-    each = (np.bincount(own, t.counts, len(words)) for t, own in zip(texts, ids, strict=True))
+    pairs = zip(ids, texts, strict=True)
+    each = (np.bincount(own, text.kept.word_counts, len(words)) for own, text in pairs)
     return np.sum([[row, row * t.factor] for t, row in zip(texts, each, strict=True)], axis=0)
 
 

@@ -29,9 +29,9 @@ from nextword.safety.support import (
 )
 from nextword.safety.table import HASH_BITS, SEED, VALUE_BITS, Entries
 from nextword.safety.writing import with_root, write_tables
+from nextword.storage.dataset import Dataset
 from nextword.storage.folder import FileEntry, Folder
 from nextword.storage.manifest import Stored
-from nextword.storage.on_demand import OnDemand
 from nextword.text.codec import Codec
 from nextword.text.vocabulary import Vocabulary
 from nextword.text.vocabulary.word_table import Keys
@@ -41,7 +41,7 @@ _QUICK_TOKENS = 4_000_000  # a larger text, or a remote one, is searched only if
 _LIKELY = 0.1  # a word with this share of its shorter context does not rest on one sentence
 _SHARED = -1
 
-Text = tuple[OnDemand, Ids]  # a dataset, and the model's id for each of its own
+Text = tuple[Dataset, Ids]  # a dataset, and the model's id for each of its own
 Held = NDArray[np.int8]  # by id, how many sentences hold the word: 0, 1, or 2 for more
 
 
@@ -51,13 +51,13 @@ def support_of_text(
     """Write the support of a network. `parent` is the model that training went on from."""
     words, files = codec.vocabulary, BlockList.of(parent).write(data)
     earlier, before = _inherited(parent, words)
-    is_small = sum(text.dataset.tokens("train") for text, _ in texts) < SMALL_CORPUS
+    is_small = sum(text.tokens("train") for text, _ in texts) < SMALL_CORPUS
     if is_small and not earlier:
         return files
     order, bits = (5, 14) if not spells_words(codec.tokenizer) else (8, 15)
     order, bits = (24, 17) if codec.tokenizer.name == "char" else (order, bits)
-    tokens = sum(sum(text.dataset.shard_tokens("train")) for text, _ in texts)
-    is_quick = tokens <= _QUICK_TOKENS and all(text.is_local for text, _ in texts)
+    tokens = sum(sum(text.shard_tokens("train")) for text, _ in texts)
+    is_quick = tokens <= _QUICK_TOKENS and all(text.stored.root.is_local for text, _ in texts)
     held, entries = _held_by_counts(texts, len(words)), np.empty(0, np.uint64)
     if is_quick or (epochs >= 1 and tokens <= MOST_TOKENS):
         headers = earlier.by_text if earlier else np.empty(0, np.int64)
@@ -88,8 +88,8 @@ def _held_by_counts(texts: Sequence[Text], words: int) -> Held:
     """This takes a word that one sentence repeats for one that several hold."""
     held = np.zeros(words, np.int64)
     for text, model_ids in texts:
-        counts = text.dataset.word_counts
-        np.add.at(held, model_ids, 2 * (counts > 0) - np.isin(counts, source_units(text.dataset)))
+        counts = text.word_counts
+        np.add.at(held, model_ids, 2 * (counts > 0) - np.isin(counts, source_units(text)))
     return held.clip(max=2).astype(np.int8)
 
 
@@ -98,12 +98,12 @@ def _stream(texts: Sequence[Text], eos: int) -> tuple[Ids, NDArray[np.int32], ND
     parts, weights = [np.array([eos], np.uint32)], [np.ones(1, np.float32)]
     is_shared = [np.zeros(1, bool)]
     for text, model_ids in texts:
-        runs = text.dataset.runs()
+        runs = text.runs()
         for at, shard in enumerate(text.shards("train")):
-            parts.append(model_ids.take(shard[:]))
+            parts.append(model_ids.take(shard))
             own = runs[at].by_token() if runs else np.ones(len(shard), np.int8)
             weights.append(own.astype(np.float32))
-            is_shared.append(~np.isin(own, source_units(text.dataset)) & bool(runs))
+            is_shared.append(~np.isin(own, source_units(text)) & bool(runs))
     ids = np.concatenate(parts)
     sentences = np.cumsum(np.roll(ids == eos, 1), dtype=np.int32)
     sentences[np.concatenate(is_shared)] = _SHARED  # a row that was seen several times

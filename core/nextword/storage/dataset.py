@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from nextword.arrays.arrow import to_arrow, to_numpy
 from nextword.errors import unknown_name
-from nextword.storage.facts import DatasetFacts, SplitFacts
+from nextword.storage.facts import DatasetFacts, Lineage, SplitFacts
 from nextword.storage.folder import FileEntry, Folder, PathLike, damaged
 from nextword.storage.manifest import Stored, open_stored
 from nextword.storage.weights import Runs, weights_name
@@ -73,6 +73,14 @@ class Dataset:
     @property
     def fingerprint(self) -> str:
         return self.stored.content_fingerprint
+
+    @property
+    def lineage(self) -> Lineage:
+        """What a model records of this dataset, or of a view of it that leaves sentences out."""
+        lineage: Lineage = {"uri": self.stored.root.uri, "fingerprint": self.fingerprint}
+        if left_out := self.stored.manifest.info.get("left_out"):
+            lineage["left_out"] = left_out
+        return lineage
 
     @cached_property
     def codec(self) -> Codec:

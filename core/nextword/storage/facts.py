@@ -12,6 +12,7 @@ from nextword.settings import type_hints
 class Lineage(TypedDict):
     uri: str
     fingerprint: str
+    left_out: NotRequired[list[str]]  # the fingerprints of the pinned texts that were skipped
 
 
 class SplitFacts(TypedDict):
@@ -83,7 +84,6 @@ class NeuralFacts(TypedDict, total=False):
     valid_perplexity: float | None
     dataset: Lineage  # the first, if there are several
     datasets: list[Lineage]
-    left_out: str  # the fingerprint of the sentences that training skipped
 
 
 class MixtureFacts(TypedDict):

@@ -136,6 +136,17 @@ class Stored:
         return fetched_once(key, self.copy_to)
 
 
+@dataclass(frozen=True, repr=False)
+class StoredIn(Stored):
+    """A stored folder whose files are read through another `Folder`, such as a cache."""
+
+    folder: Folder
+
+    @property
+    def data(self) -> Folder:
+        return self.folder
+
+
 def check_file(data: Folder, name: str, entry: FileEntry, checksum: bool) -> None:
     if (size := data.info(name).size) is None:
         raise damaged(data / name, "is missing")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from nextword.storage.dataset import Dataset
 from nextword.storage.folder import Folder, damaged, entry_of
-from nextword.storage.manifest import Stored
+from nextword.storage.manifest import Stored, StoredIn
 from nextword.storage.page_cache import PageCache
 
 _PAGE_BYTES = 256 << 10
@@ -174,7 +174,7 @@ class OnDemand:
             _LocalFiles(stored) if self.is_local else _RemoteFiles(stored, PageCache(cache_bytes))
         )
         whole = _WholeFiles(stored.data.uri, files=self._files)
-        self.dataset = Dataset(_StoredIn(stored.root, stored.manifest, whole))
+        self.dataset = Dataset(StoredIn(stored.root, stored.manifest, whole))
 
     def shards(self, split: str) -> list[Shard]:
         names, sizes = self.dataset.shard_names(split), self.dataset.shard_tokens(split)
@@ -197,12 +197,3 @@ class _WholeFiles(Folder):
 
     def open(self, name: str = "") -> pa.NativeFile:
         return pa.BufferReader(self.read_buffer(name))
-
-
-@dataclass(frozen=True)
-class _StoredIn(Stored):
-    folder: Folder
-
-    @property
-    def data(self) -> Folder:
-        return self.folder

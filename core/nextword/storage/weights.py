@@ -50,6 +50,6 @@ class Runs(NamedTuple):
             batch = data.open_batches(name).get_batch(0)
             batch.validate()
             runs = cls(*(to_numpy(batch[key].cast(pa.int64())) for key in ("tokens", "weight")))
-        if runs.lengths.sum() != tokens or min(map(np.min, runs)) < 1:
+        if runs.lengths.sum() != tokens or any((column < 1).any() for column in runs):
             raise damaged(data / name)
         return runs

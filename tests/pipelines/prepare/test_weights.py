@@ -16,7 +16,6 @@ from nextword.errors import UserError
 from nextword.executor import ThreadExecutor
 from nextword.ngram.settings import CountSettings, NgramSettings
 from nextword.storage.dataset import SPLITS
-from nextword.storage.decontaminate import leave_out
 from nextword.storage.weights import Runs
 from nextword_pipelines.count import count
 from nextword_pipelines.ngram import build_ngram
@@ -120,16 +119,6 @@ def test_given_held_out_rows_are_repeated():
     dataset = run(table(), test=table([("a", 2), ("b", 0), ("c", 1)], "t.jsonl"))
 
     assert dataset.held_out_lines("test") == ["a", "a", "c"]
-
-
-def test_pinned_lines_leave_a_weighted_dataset_with_all_their_copies():
-    heavy = max(ROWS, key=lambda row: row[1])[0]
-    rest = [line for line in REPEATED if line != heavy]
-
-    kept = leave_out(run(table(), chunk_bytes=900), [heavy], "kept")
-
-    assert kept.sentences("train") == len(rest)
-    assert_models(model_of(kept), rest)
 
 
 @pytest.mark.parametrize("weights", [(1, 3, 2, 4), (0.25, 0.75, 0.5, 1)])

@@ -12,8 +12,7 @@ from torch import Tensor
 from nextword.errors import UserError
 from nextword.storage.folder import Folder
 from nextword.storage.manifest import FORMAT_VERSION
-
-CHECKPOINT = "checkpoint.safetensors"
+from nextword_training.request import CHECKPOINT
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nextword.arrays.hashes import is_among
-from nextword.jit.byte_ops import frozen
+from nextword.storage.decontaminate import SentenceFinder
 from nextword.storage.on_demand import Shard
 from nextword.storage.weights import Runs
-from nextword.text.codec import Codec
-from nextword.text.sentence_hashes import hash_sentences
 
 Ids = NDArray[np.uint32]
 SKIPPED = np.uint32(2**32 - 1)  # stands for each token of a sentence that is left out
@@ -48,26 +45,6 @@ class Stream(ABC):
             return list(pool.map(lambda start: self.read(start, length), starts))
 
 
-class LeftOut:
-    """Finds given sentences among a dataset's ids."""
-
-    def __init__(self, codec: Codec, lines: Sequence[str]) -> None:
-        self._words, encoded = codec.vocabulary, codec.encode(lines)
-        self.eos_id = self._words.eos_id
-        self._hashes = np.sort(self._sentences(encoded.ids)[0])
-        self.longest = int(np.diff(encoded.offsets).max())  # in tokens
-
-    def _sentences(self, ids: Ids) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
-        keys, carry = self._words.table[1], np.zeros(1, np.uint64)
-        return hash_sentences(frozen(ids), keys, self.eos_id, carry)
-
-    def flags(self, ids: Ids) -> NDArray[np.bool_]:
-        """Flag their tokens. `ids` count as beginning with a whole sentence."""
-        hashes, ends = self._sentences(ids)
-        is_found = np.append(is_among(hashes, self._hashes), False)  # for an unfinished sentence
-        return is_found.repeat(np.diff(ends, prepend=0, append=len(ids)))
-
-
 class TokenStream(Stream):
     """Reads a dataset's shards one after the other."""
 
@@ -75,7 +52,7 @@ class TokenStream(Stream):
         self,
         shards: Sequence[Shard | Ids],
         model_ids: Ids,
-        left_out: LeftOut | None = None,
+        left_out: SentenceFinder | None = None,
         *,
         is_remote: bool = False,
     ) -> None:
@@ -92,7 +69,7 @@ class TokenStream(Stream):
         margin = min(_USUAL_MARGIN, longest := self._left_out.longest)
         while True:  # a sentence that reaches into the range must be whole, unless it is too long
             ids, inside = self._stored(start - margin, length + 2 * margin), slice(margin, -margin)
-            eos = self._left_out.eos_id
+            eos = self._left_out.words.eos_id
             if margin >= longest or (eos in ids[:margin] and eos in ids[-margin:]):
                 break
             margin *= 4
@@ -126,7 +103,7 @@ class WeightedStream(TokenStream):
         shards: Sequence[Shard | Ids],
         model_ids: Ids,
         runs: Runs,
-        left_out: LeftOut | None = None,
+        left_out: SentenceFinder | None = None,
     ) -> None:
         super().__init__(shards, model_ids, left_out)
         self._runs, self._run_ends = runs, runs.lengths.cumsum()

@@ -16,6 +16,7 @@ from nextword.progress import note
 from nextword.settings import to_dict
 from nextword.storage import dataset
 from nextword.storage.dataset import Dataset
+from nextword.storage.decontaminate import LeftOut, each_without
 from nextword.storage.folder import FileEntry, Folder, PathLike
 from nextword.storage.lineage import Origins, SourceFile, whole_file
 from nextword.storage.manifest import Stored, fingerprint_of, held_kind, open_stored
@@ -53,6 +54,8 @@ class Input:
             for f, entry in zip(self.files, self.entries, strict=True)
         ]
         own = self.stored.content_fingerprint if self.stored else fingerprint_of(described)
+        if self.stored and (left_out := self.stored.manifest.info.get("left_out")):
+            own = fingerprint_of(own, left_out)
         return own if self.weight == 1 else fingerprint_of(own, self.weight)
 
 
@@ -62,6 +65,22 @@ def checked(inputs: Sequence[Input], executor: Executor, work: Folder) -> list[I
     places = [Folder.at(file.uri) for given in inputs for file in given.files]
     entries = iter(executor.map("checksum", partial(Folder.entry, name=""), places, work))
     return [replace(given, entries=[next(entries) for _ in given.files]) for given in inputs]
+
+
+def leaving_out(
+    inputs: list[Input], left_out: LeftOut, executor: Executor, work: Folder
+) -> list[Input]:
+    """Return inputs whose datasets skip the sentences as they are read. Counts cannot."""
+    texts = {at: given.stored for at, given in enumerate(inputs) if not given.tables}
+    datasets = {at: Dataset(stored) for at, stored in texts.items() if stored}
+    if not (left_out and datasets):
+        return inputs
+    inputs, views = list(inputs), each_without([*datasets.values()], left_out, executor, work)
+    for at, view in zip(datasets, views, strict=True):
+        inputs[at] = replace(inputs[at], stored=view.stored)
+        if dropped := datasets[at].sentences("train") - view.sentences("train"):
+            note(f"Left out {dropped:,} of the sentences of {inputs[at].name}, as they are pinned.")
+    return inputs
 
 
 def read_inputs(inputs: Sequence[Input], executor: Executor, scratch: Folder) -> list[Source]:

@@ -133,7 +133,7 @@ def stream_source(dataset: Dataset) -> Source:
         dataset.word_counts,
         parts,
         limit="supplied" if info.get("closed_vocabulary") else None,
-        lineage={"uri": root.uri, "fingerprint": dataset.fingerprint},
+        lineage=dataset.lineage,
     )
 
 
