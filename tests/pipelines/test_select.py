@@ -17,7 +17,7 @@ from filter_support import documents, json_lines, parts, rows_of, run
 from nextword import UserError
 from nextword.executor import ThreadExecutor
 from nextword.query.ccnet import NORMALIZERS
-from nextword.text.tokenizers.segmenters import train_subwords
+from nextword.text.tokenizers.segmenters.sentence_piece import train_subwords
 from nextword_pipelines.filter import SelectSettings, select
 from nextword_pipelines.ngram import build_ngram
 from nextword_pipelines.prepare import PrepareSettings

@@ -18,7 +18,7 @@ from nextword.query.primitives import Predictor
 from nextword.text.codec import Encoded
 from nextword.text.strings import Ints
 from nextword.text.tokenizers.properties import pattern
-from nextword.text.tokenizers.segmenters import SentencePiece
+from nextword.text.tokenizers.segmenters.sentence_piece import SentencePiece
 from nextword.text.vocabulary import Vocabulary, Words
 from nextword.text.vocabulary.spellings import Spellings
 from nextword.text.vocabulary.word_table import Ids

@@ -185,7 +185,7 @@ def _lines_to_exclude(settings: PrepareSettings) -> list[str]:
 
 
 def _trained(job: Job, parts: Sequence[Part], executor: Executor) -> Tokenizer:
-    from nextword.text.tokenizers.segmenters import train_subwords
+    from nextword.text.tokenizers.segmenters.sentence_piece import train_subwords
 
     name, kind = "subwords.model", job.tokenizer.name
     if not job.scratch.exists(name):

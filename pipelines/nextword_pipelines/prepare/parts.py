@@ -48,9 +48,11 @@ class Job:
     @property
     def work(self) -> Work:
         """What the tasks that tokenise mostly run."""
-        name, rules = self.tokenizer.name, self.tokenizer.rules
-        is_bare = self.tokenizer == Tokenizer(name, rules=rules) and not self.settings.remove
-        return "kernels" if is_bare and name in (*BUILT_IN, PRETOKENIZED) else "python"
+        own = self.tokenizer
+        if self.settings.remove or own != Tokenizer(own.name, model=own.model, rules=own.rules):
+            return "python"
+        is_looked_up = own.is_subword and own.model and own.subwords.is_wordwise()
+        return "kernels" if is_looked_up or own.name in (*BUILT_IN, PRETOKENIZED) else "python"
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import base64
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,9 +28,7 @@ if TYPE_CHECKING:
 
 BUILT_IN = ("word", "whitespace", "char")
 TRAINED = ("bpe", "unigram")
-PRETOKENIZED = (
-    "pretokenized"  # never stored: splits as whitespace does, and normalises as word does
-)
+PRETOKENIZED = "pretokenized"  # never stored; splits like whitespace, and normalises like word
 _WHOLE_WORDS = (*BUILT_IN, "jieba", "icu")
 _KINDS = (*_WHOLE_WORDS, *TRAINED, "sentencepiece", "huggingface")
 _AS_GIVEN = ("whitespace", "sentencepiece", "huggingface")  # no rule of ours cuts their tokens
@@ -127,9 +125,7 @@ class Tokenizer:
 
     @cached_property
     def subwords(self) -> "Subwords":
-        from nextword.text.tokenizers.segmenters import open_subwords
-
-        return open_subwords(self.name, self.model)
+        return _open_segmenter(self.name, self.model)
 
     @property
     def is_subword(self) -> bool:
@@ -208,9 +204,7 @@ class Tokenizer:
             return split_words(icu_words.separate(text, self.model), RULES, keeps_runs=True)
         if self.name == "char":
             return split_characters(text, self.rules)
-        from nextword.text.tokenizers.segmenters import open_jieba
-
-        segmenter = self.subwords if self.is_subword else open_jieba(self.model)
+        segmenter = self.subwords if self.is_subword else _open_segmenter(self.name, self.model)
         return segmenter.separate(text)
 
     def tokenize(self, line: str) -> list[str]:
@@ -225,6 +219,22 @@ class Tokenizer:
         if self.name == "char":
             return join_characters(tokens)
         return self.subwords.join(tokens) if self.is_subword else join_words(tokens, self.rules)
+
+
+@lru_cache(maxsize=4)
+def _open_segmenter(name: str, model: bytes) -> Any:
+    """Import only the library that this tokenizer needs."""
+    if name == "jieba":
+        from nextword.text.tokenizers.segmenters.lazy_jieba import LazyJieba
+
+        return LazyJieba(model)
+    if name == "huggingface":
+        from nextword.text.tokenizers.segmenters.hugging_face import HuggingFace
+
+        return HuggingFace(model)
+    from nextword.text.tokenizers.segmenters.sentence_piece import SentencePiece
+
+    return SentencePiece(model, is_ours=name != "sentencepiece")
 
 
 def make_tokenizer(specification: str, *, may_train: bool = False, **options: Any) -> Tokenizer:

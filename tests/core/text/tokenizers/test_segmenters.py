@@ -2,14 +2,17 @@ import io
 import json
 import random
 
+import numpy as np
 import pytest
 import sentencepiece
+import tokenizers
 
 from nextword.errors import UserError
 from nextword.text.codec import Codec
 from nextword.text.tokenizers import Tokenizer, make_tokenizer
-from nextword.text.tokenizers.lazy_jieba import LazyJieba
-from nextword.text.tokenizers.segmenters import train_subwords
+from nextword.text.tokenizers.segmenters import wordwise
+from nextword.text.tokenizers.segmenters.lazy_jieba import LazyJieba
+from nextword.text.tokenizers.segmenters.sentence_piece import train_subwords
 from text_support import icefall_pieces
 
 rng = random.Random(0)
@@ -142,9 +145,61 @@ def test_a_long_text_is_cut_as_the_library_cuts_each_line(kind, word_piece):
 
     together, alone = codec.encode(lines), [codec.encode([line]) for line in lines]
 
-    assert tokenizer.subwords.is_wordwise("") == (kind in ("bpe", "word piece"))
+    assert tokenizer.subwords.is_wordwise() == (kind in ("bpe", "word piece"))
     assert together.ids.tolist() == [word for line in alone for word in line.ids.tolist()]
     assert together.spelling_nats.tolist() == [line.spelling_nats[0] for line in alone]
+
+
+BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+META = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
+DIGITS = {"type": "Digits", "individual_digits": True}
+SPLIT = {"type": "Split", "behavior": "Isolated", "invert": False}
+LLAMA = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_wordwise"),
+    [
+        ([BYTES], True),
+        ([BYTES | {"add_prefix_space": True}], True),
+        ([DIGITS, BYTES], True),
+        ([SPLIT | {"pattern": {"Regex": LLAMA}}, BYTES | {"use_regex": False}], True),
+        ([META], True),
+        ([META | {"prepend_scheme": "first"}], True),
+        ([{"type": "WhitespaceSplit"}, META], True),
+        ([META | {"split": False}], False),
+        ([BYTES | {"use_regex": False}], False),
+    ],
+)
+def test_looking_words_up_gives_the_ids_of_the_library(steps, is_wordwise, tmp_path, monkeypatch):
+    # Every pair of characters merges, so a cut in another place gives other ids.
+    letters = list("ab1's<m>" + ("ĠÂł" if steps[-1]["type"] == "ByteLevel" else "▁\xa0"))
+    pairs = [[a, b] for a in letters for b in letters]
+    everything = [*letters, *map(chr, [*range(33, 127), *range(161, 324)]), *map("".join, pairs)]
+    vocab = {piece: at for at, piece in enumerate(dict.fromkeys(everything))}
+    switches = dict.fromkeys(["single_word", "rstrip", "normalized", "special"], False)
+    tokenizer = hugging_face(
+        tmp_path,
+        model={"type": "BPE", "vocab": vocab, "merges": pairs},
+        pre_tokenizer={"type": "Sequence", "pretokenizers": steps} if steps[1:] else steps[0],
+        added_tokens=[{"id": len(vocab), "content": "<m>", "lstrip": True, **switches}],
+    )
+    library = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    library = library.compile() if hasattr(library, "compile") else library
+    draw, codec = random.Random(0), codec_of(tokenizer)
+    monkeypatch.setattr(wordwise, "_MOST_BYTES", 100_000)  # so that the caches fill and empty
+    parts = [*"ab1▁\xa0", "'s", "<m>"]
+
+    for _ in range(4):
+        words = ["".join(draw.choices(parts, k=draw.randint(1, 4))) for _ in range(1500)]
+        lines = [" ".join(draw.choices(words, k=draw.randrange(8))) for _ in range(1000)]
+        expected = [each.ids for each in library.encode_batch(lines)]
+        encoded = codec.encode(lines, eos=False)
+        assert [ids.tolist() for ids in np.split(encoded.ids, encoded.offsets[1:-1])] == expected
+    assert tokenizer.subwords.is_wordwise() == is_wordwise
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Loads only those entries of jieba's dictionary that a text can need.
+"""Runs jieba with only those entries of its dictionary that a text can need.
 
 jieba's own start-up takes half a second to read all 350,000 entries, writes log messages, and loads
 a cache that anybody may have left in /tmp.
@@ -7,16 +7,19 @@ a cache that anybody may have left in /tmp.
 import io
 import threading
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from nextword.arrays.arrow import to_numpy
+from nextword.text.tokenizers.segmenters import BLANKS, Segmenter
 
 
-class LazyJieba:
+class LazyJieba(Segmenter):
     def __init__(self, user_dictionary: bytes) -> None:
+        super().__init__()
         with warnings.catch_warnings(action="ignore"):
             import jieba
         from pyarrow import csv
@@ -49,3 +52,7 @@ class LazyJieba:
                 self._cutter.FREQ.update(self._cutter.gen_pfdict(io.BytesIO(entries))[0])
                 self._met |= new
         return self._cutter
+
+    def segment(self, texts: list[str]) -> Iterable[str]:
+        cut = self.ready_for("".join(texts)).cut
+        return (" ".join(filter(str.strip, cut(BLANKS.sub(" ", text)))) for text in texts)
