@@ -28,9 +28,7 @@ _TOLERANCE_NATS = 1e-3
 
 class Exported(NamedTuple):
     size: int  # bytes
-    error_nats: (
-        float  # of a token's score in onnxruntime: the mean absolute difference on sampled text
-    )
+    error_nats: float  # the mean absolute error of onnxruntime's token scores, on sampled text
 
 
 def export_onnx(
@@ -125,7 +123,13 @@ def _quantized(graph: onnx.ModelProto) -> bytes:
         with tempfile.TemporaryDirectory() as folder:
             source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
             onnx.save(graph, source)
-            quantize_dynamic(source, target, per_channel=True, weight_type=QuantType.QInt8)
+            quantize_dynamic(
+                source,
+                target,
+                per_channel=True,
+                weight_type=QuantType.QInt8,
+                extra_options={"EnableSubgraph": True},
+            )
             return target.read_bytes()
     finally:
         logging.disable(logging.NOTSET)

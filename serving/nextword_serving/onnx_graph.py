@@ -1,5 +1,6 @@
 """A recurrent network as ONNX operators, in the two forms that sherpa-onnx reads."""
 
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,12 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+from nextword.neural.layers import LAYER_MATRICES
 from nextword.neural.network import Network
 from nextword.neural.softmax import NEVER, AdaptiveSoftmax
 
 Value = str | NDArray[Any] | list[int] | int  # a name in the graph, or a constant
-Shapes = dict[str, list[int | str]]
+Shapes = dict[str, list[int | str | None]]
 
 _OPSET, _IR_VERSION = 13, 7  # old enough for the runtimes that recognisers ship with
 # By family: the operator, and our gates in its order.
@@ -24,6 +26,7 @@ class _Graph:
         self._weights = {name: w.cpu().numpy() for name, w in network.weights().items()}
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[TensorProto] = []
+        self._numbers = count()
 
     def _name(self, value: Value) -> str:
         if isinstance(value, str):
@@ -34,7 +37,8 @@ class _Graph:
         return name
 
     def node(self, kind: str, inputs: list[Value], outputs: int, **attributes: Any) -> list[str]:
-        names = [f"{kind}{len(self._nodes)}.{index}" for index in range(outputs)]
+        number = next(self._numbers)
+        names = [f"{kind}{number}.{index}" for index in range(outputs)]
         self._nodes.append(
             helper.make_node(kind, list(map(self._name, inputs)), names, names[0], **attributes)
         )
@@ -44,7 +48,7 @@ class _Graph:
         return self.node(kind, list(inputs), 1, **attributes)[0]
 
     def features(self, ids: str, states: list[list[str]]) -> tuple[str, list[list[str]]]:
-        """From (time, N) ids and each layer's (1, N, units) state, which may be left empty."""
+        """From (time, N) ids and each layer's (1, N, units) state. With a state, time is 1."""
         flow, outputs, after = self("Gather", self._weights["embedding"], ids), [], []
         for depth, state in enumerate(states):
             flow, following = self._layer(depth, flow, state)
@@ -56,6 +60,9 @@ class _Graph:
         return flow, after
 
     def _layer(self, depth: int, flow: str, state: list[str]) -> tuple[str, list[str]]:
+        if self.config.extends_lstm:  # ONNX has no operator for these cells
+            after = self._lstm_step(depth, flow, *state) if state else []
+            return after[0] if after else self._scanned_lstm(depth, flow), after
         kind, gates = _CELLS[str(self.network.fast_path)]
         units = self.config.layer_dims[depth]
         driving, recurrent, bias = (
@@ -71,6 +78,47 @@ class _Graph:
             kind, inputs, 3 if kind == "LSTM" else 2, hidden_size=units, **options.get(kind, {})
         )
         return self("Squeeze", output, [1]), after
+
+    def _lstm_step(self, depth: int, inputs: str, hidden: str, memory: str) -> list[str]:
+        """Return the next output and memory. All tensors have their units on the last axis."""
+        prefix, values = f"layers.{depth}.", [inputs, hidden]
+        weights = {name.removeprefix(prefix): w for name, w in self._weights.items()}
+        one, two = (np.array(number, np.float32) for number in (1, 2))
+        for at in range(self.config.mogrifier_rounds):
+            narrow = self("MatMul", values[1 - at % 2], weights[f"factors.{2 * at}"].T)
+            chance = self("Sigmoid", self("MatMul", narrow, weights[f"factors.{2 * at + 1}"].T))
+            values[at % 2] = self("Mul", self("Mul", chance, two), values[at % 2])
+        driven, recurrent = (
+            self("MatMul", value, np.concatenate(weights[name]).T)
+            for value, name in zip(values, LAYER_MATRICES, strict=True)
+        )
+        totals = self("Add", self("Add", driven, weights["bias"].ravel()), recurrent)
+        input_gate, forget_gate, candidate, output_gate = map(
+            self,
+            ["Sigmoid", "Sigmoid", "Tanh", "Sigmoid"],
+            self.node("Split", [totals], 4, axis=-1),
+        )
+        if self.config.capped_input_gate:
+            input_gate = self("Min", input_gate, self("Sub", one, forget_gate))
+        memory = self("Add", self("Mul", forget_gate, memory), self("Mul", input_gate, candidate))
+        return [self("Mul", output_gate, self("Tanh", memory)), memory]
+
+    def _scanned_lstm(self, depth: int, flow: str) -> str:
+        """Return the outputs of `_lstm_step` over all time steps, from a state of zeros."""
+        lanes = self("Gather", self("Shape", flow), [1])
+        zeros = self(
+            "ConstantOfShape", self("Concat", lanes, [self.config.layer_dims[depth]], axis=0)
+        )
+        hidden, memory, inputs = (f"{name}{depth}" for name in ("hidden", "memory", "inputs"))
+        outer, self._nodes = self._nodes, []
+        after = self._lstm_step(depth, inputs, hidden, memory)
+        after.append(self("Identity", after[0]))
+        given, returned = (
+            _declared({name: [None, None] for name in names})
+            for names in ([hidden, memory, inputs], after)
+        )
+        body, self._nodes = helper.make_graph(self._nodes, f"step{depth}", given, returned), outer
+        return self.node("Scan", [zeros, zeros, flow], 3, body=body, num_scan_inputs=1)[2]
 
     def logprobs(self, features: str) -> str:
         """Over the model's own ids, along the last axis."""
@@ -99,21 +147,21 @@ class _Graph:
     def model(self, inputs: Shapes, outputs: Shapes, values: list[str]) -> onnx.ModelProto:
         for name, value in zip(outputs, values, strict=True):
             self._nodes.append(helper.make_node("Identity", [value], [name], name))
-
-        def declared(shapes: Shapes) -> list[onnx.ValueInfoProto]:
-            kinds = {"x": TensorProto.INT64, "x_lens": TensorProto.INT64}
-            return [
-                helper.make_tensor_value_info(name, kinds.get(name, TensorProto.FLOAT), shape)
-                for name, shape in shapes.items()
-            ]
-
         graph = helper.make_graph(
-            self._nodes, "nextword", declared(inputs), declared(outputs), self._constants
+            self._nodes, "nextword", _declared(inputs), _declared(outputs), self._constants
         )
         opsets = [helper.make_opsetid("", _OPSET)]
         return helper.make_model(
             graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="nextword"
         )
+
+
+def _declared(shapes: Shapes) -> list[onnx.ValueInfoProto]:
+    kinds = {"x": TensorProto.INT64, "x_lens": TensorProto.INT64}
+    return [
+        helper.make_tensor_value_info(name, kinds.get(name, TensorProto.FLOAT), shape)
+        for name, shape in shapes.items()
+    ]
 
 
 def offline_model(network: Network, own_ids: NDArray[np.int64]) -> onnx.ModelProto:
@@ -154,7 +202,7 @@ def streaming_model(
         add("Concat", *(add("Pad", *pair) for pair in zip(layers, pads, strict=True)), axis=0)
         for layers in zip(*after, strict=True)
     ]
-    state: list[int | str] = [len(dims), "N", max(dims)]
+    state: list[int | str | None] = [len(dims), "N", max(dims)]
     return add.model(
         {"x": ["N", 1], "h0": state, "c0": state},
         {"log_softmax": ["N", len(predicted_ids)], "next_h0": state, "next_c0": state},

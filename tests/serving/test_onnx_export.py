@@ -18,6 +18,7 @@ LINES = ["the students opened their books.", "", "bags zebras", "Yes, the bakers
 SHAPES = [
     {},
     {"narrow_last": True, "embed_dim": 8},
+    {"capped_input_gate": True, "mogrifier_rounds": 3, "mogrifier_rank": 4, "embed_dim": 8},
     {"cell": "gru", "skip": True, "embed_dim": 12},
     {"cell": "elman", "nonlinearity": "sigmoid", "tied": False, "layers": 1},
     {"tied": False, "softmax": "adaptive", "cutoffs": (5, 12)},
@@ -76,8 +77,9 @@ def test_onnxruntime_gives_the_models_scores(zoo, form, shape):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_int8_is_much_smaller_nearly_the_same_and_silent(zoo, form, capfd, caplog):
-    model = zoo("neural", hidden_dim=64, spread=0.2)
+@pytest.mark.parametrize("cell", [{}, {"mogrifier_rounds": 2, "hidden_dim": 96}], ids=str)
+def test_int8_is_much_smaller_nearly_the_same_and_silent(zoo, form, cell, capfd, caplog):
+    model = zoo("neural", **{"hidden_dim": 64, "spread": 0.2} | cell)
     rows = [model.codec.encode([line], eos=False).ids for line in LINES]
     exact = export_onnx(model, "exact.onnx", OnnxSettings(form=form))
     capfd.readouterr()

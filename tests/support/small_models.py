@@ -101,4 +101,5 @@ def save_random_network(codec, out, cell="lstm", context="both", spread=0.7, **s
             weight += torch.empty_like(weight).uniform_(-spread, spread, generator=generator)
         network.output.scale.fill_(0.9)
     with Output(out, "neural", to_dict(config), {"codec": codec.fingerprint}) as output:
-        output.commit(save_network(network, codec, output.data), {"context": context})
+        files = save_network(network, codec, output.data)
+        output.commit(files, {"context": context}, config.format_version)

@@ -16,7 +16,7 @@ from pytorch_lightning.loggers import CSVLogger
 from torch.testing import assert_close
 
 import nextword
-from neural_support import SMALL, chain_dataset, changes, train_small, weights_of
+from neural_support import MOGRIFIER, SMALL, chain_dataset, changes, train_small, weights_of
 from nextword import UserError
 from nextword_training.lightning import LanguageModelModule, TokenStreams
 from nextword_training.settings import TrainSettings
@@ -52,6 +52,7 @@ def fitted(dataset, values, resume=None, **options):
         {"optimizer": "muon", "family": "window", "batching": "sentence"},
         {"optimizer": "sgd", "learning_rate": 1, "softmax": "adaptive", "cutoffs": "6,12"},
         {"sampled_words": 2, "teacher_forcing_end": 0.5},
+        MOGRIFIER | {"dropout": 0.3, "dropout_samples": 3},
     ],
     ids=str,
 )

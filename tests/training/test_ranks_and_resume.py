@@ -15,7 +15,7 @@ import torch
 from torch.distributed import TCPStore
 from torch.testing import assert_close
 
-from neural_support import chain_dataset, changes, run_of, train_small, weights_of
+from neural_support import MOGRIFIER, chain_dataset, changes, run_of, train_small, weights_of
 from nextword import UserError
 from nextword.storage.manifest import open_stored
 from nextword.storage.output import Output
@@ -110,6 +110,7 @@ def interrupt_at(monkeypatch, calls, number=signal.SIGTERM, method=(Step, "__cal
     "values",
     [
         NOISY,
+        NOISY | MOGRIFIER | {"dropout_samples": 2, "accumulate": 2},
         NOISY | {"precision": "fp32" if ON_GPU else "bf16", "sampled_words": 2},
         NOISY | {"precision": "fp32" if ON_GPU else "bf16", "optimizer": "sgd", "learning_rate": 1},
         NOISY

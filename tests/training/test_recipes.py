@@ -27,11 +27,18 @@ def resolved(name="default", *changes, **work):
 
 @pytest.mark.parametrize(
     ("name", "millions"),
-    [("zaremba-small", 4.7), ("zaremba-medium", 19.8), ("zaremba-large", 66), ("awd-lstm", 24.2)],
+    [
+        ("zaremba-small", 4.7),
+        ("zaremba-medium", 19.8),
+        ("zaremba-large", 66),
+        ("awd-lstm", 24.2),
+        ("mogrifier", 23.6),
+        ("mogrifier-wikitext", 34.9),
+    ],
 )
 def test_published_recipes_have_the_published_sizes(name, millions):
     with torch.device("meta"):
-        network = Network(resolved(name), 10_001, 1, 2)
+        network = Network(resolved(name), 33_279 if "wikitext" in name else 10_001, 1, 2)
     assert sum(w.numel() for w in network.parameters()) / 1e6 == pytest.approx(millions, abs=0.1)
 
 
@@ -68,6 +75,7 @@ def test_a_decoupled_weight_decay_never_becomes_an_l2_penalty():
         (["default", "epochs=-1"], "more than 0"),
         (["default", "bptt_steps=0"], "1 or more"),
         (["default", "learning_rate=nan"], "finite"),
+        (["mogrifier", "family=gru"], "set family=lstm"),
         (["default", "nonlinearity=relu"], "no choice"),
         (["default", "softmax=adaptive", "tied=true"], "tied=false"),
         (["default", "softmax=adaptive", "sampled_words=9"], "sampled_words=none"),

@@ -11,7 +11,7 @@ from nextword_training.recipes.settings import Recipe
 
 pytestmark = pytest.mark.usefixtures("without_charts")
 
-DEEP = {"layers": 2}
+DEEP, LSTM = {"layers": 2}, {"family": "lstm"}
 # So high a rate makes the validations go up and down.
 ERRATIC = {"validate_every": 1, "learning_rate": 0.5, "schedule": "constant"}
 ADAPTIVE = {"softmax": "adaptive", "cutoffs": "5"}
@@ -25,6 +25,11 @@ CHANGES = {
     "projection": (12, {}),
     "narrow_last": (True, {"embed_dim": 8}),
     "skip": (True, DEEP),
+    "capped_input_gate": (True, LSTM),
+    "mogrifier_rounds": (2, LSTM),
+    "mogrifier_rank": (3, LSTM | {"mogrifier_rounds": 2}),
+    "forget_bias": (1, LSTM),
+    "dropout_samples": (2, {"dropout": 0.3}),
     "window": (1, {"family": "window"}),
     "nonlinearity": ("sigmoid", {}),
     "softmax": ("full", ADAPTIVE),

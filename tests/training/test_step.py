@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from neural_support import FAMILIES, WORDS, on_each_device, random_ids, random_network
+from neural_support import FAMILIES, MOGRIFIER, WORDS, on_each_device, random_ids, random_network
 from nextword_training.distributed.group import Ranks
 from nextword_training.step import Step
 from nextword_training.step.graphs import ClusterRoom
@@ -40,6 +40,8 @@ def flat(network):
         *({"family": family} for family in FAMILIES),
         *({"optimizer": name, "learning_rate": 0.01} for name in ("adagrad", "rmsprop", "adamw")),
         {"batching": "sentence"},
+        MOGRIFIER,
+        {"dropout_samples": 3, "accumulate": 2, "activation_penalty": 2.0},  # all samples are alike
         {"batching": "sentence", "optimizer": "rmsprop", "learning_rate": 0.01},
         {"accumulate": 2},
         {"accumulate": 3},
@@ -108,6 +110,36 @@ def test_bf16_steps_on_several_threads_follow_float32_ones(values, threads):
     assert len(step._working.copies) == 5
     for weight, narrow in step._working.copies.items():
         assert torch.equal(narrow, weight.bfloat16())
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    "values",
+    [{}, {"sampled_words": 50}, {"softmax": "adaptive", "cutoffs": (5, 12), "tied": False}],
+    ids=str,
+)
+def test_several_dropout_samples_minimise_the_log_of_their_mean_probability(
+    values, device, monkeypatch
+):
+    blocks = lambda rows, _: (slice(at, at + 10) for at in range(0, len(rows), 10))  # noqa: E731
+    monkeypatch.setattr("nextword.neural.softmax.losses.row_blocks", blocks)
+    network = random_network(dropout=0.5, dropout_samples=3, init_range=1.5, **values).to(device)
+    window, weights = batch(0).to(device), list(network.parameters())
+    window[3, 4:, 0] = 0  # padding
+    torch.manual_seed(0)
+    objective = Objective(network, network.config, torch.ones(WORDS, device=device))
+    loss, sums, state = objective(window, network.blank_state(4))
+
+    torch.manual_seed(0)
+    inputs, targets, _, divisors = window.long().repeat_interleave(3, 2)
+    features, after = network(inputs, network.blank_state(12), plain=True)
+    chances = network.output.logprobs(features.flatten(0, 1)).exp()[range(72), targets.flatten()]
+    nats = -chances.view(24, 3).mean(1).log()[divisors.flatten()[::3] > 0].sum()
+
+    assert_close([loss, *sums], [nats / 24, nats, torch.tensor(22.0, device=device)])
+    assert_close(state, [part[::3] for part in after], atol=1e-4, rtol=1e-4)
+    gradients = [gradient.to_dense() for gradient in torch.autograd.grad(loss, weights)]
+    assert_close(gradients, torch.autograd.grad(nats / 24, weights), atol=1e-4, rtol=1e-4)
 
 
 def test_a_frequent_words_gradient_survives_bf16_in_a_large_batch():
@@ -184,17 +216,17 @@ def test_sampled_inputs_follow_the_models_distribution(device):
 
 
 @on_each_device
-@pytest.mark.parametrize("accumulate", [1, 3])
-def test_fixed_room_for_rare_words_changes_no_step_also_when_it_grows(accumulate, device):
+@pytest.mark.parametrize(("accumulate", "samples"), [(1, 1), (3, 1), (1, 2)])
+def test_fixed_room_for_rare_words_changes_no_step_also_when_it_grows(accumulate, samples, device):
     values = {"softmax": "adaptive", "cutoffs": (5, 12), "tied": False, "accumulate": accumulate}
     batches = torch.stack([batch(seed, steps=20, lanes=32) for seed in range(6)])
     batches[:3, 1].clamp_(max=5)  # these have no rare word
     steps, rooms = [], set()
     for place in (device, "cpu"):
-        network = random_network(**values).to(place)
+        network = random_network(dropout_samples=samples, **values).to(place)
         step = Step(network, network.config, Ranks(torch.device(place)), 32, torch.ones(WORDS))
         if not steps:
-            step.room = ClusterRoom(step.objective.network.output, accumulate)
+            step.room = ClusterRoom(step.objective.network.output, accumulate, samples)
         for window in step.feed(iter(batches.numpy().reshape(2, 3, 4, 20, 32))):
             step(window, 1.0, 1.0)
             rooms.add(step.objective.network.output.cluster_rows)
@@ -203,9 +235,10 @@ def test_fixed_room_for_rare_words_changes_no_step_also_when_it_grows(accumulate
     assert_close(flat(steps[0].network), flat(steps[1].network), atol=1e-4, rtol=1e-3)
 
 
-def test_with_fixed_room_an_adaptive_softmax_never_asks_the_device_for_a_value():
+@pytest.mark.parametrize("values", [{}, MOGRIFIER | {"dropout_samples": 2}], ids=str)
+def test_with_fixed_room_an_adaptive_softmax_never_asks_the_device_for_a_value(values):
     """A CUDA graph allows no such question, and a tensor of the meta device has no answer."""
-    network = random_network(softmax="adaptive", cutoffs=(5, 12), tied=False).to("meta")
+    network = random_network(softmax="adaptive", cutoffs=(5, 12), tied=False, **values).to("meta")
     objective = Objective(network, network.config, torch.ones(WORDS))
     with pytest.raises(RuntimeError, match="meta"):
         objective(batch(0).to("meta"), network.blank_state(4))

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 import nextword
 from neural_support import (
     FAMILIES,
+    MOGRIFIER,
     chain_dataset,
     chain_text,
     metrics_of,
@@ -41,6 +42,7 @@ def dataset(tmp_path_factory):
         *({"family": family} for family in FAMILIES),
         {"batching": "sentence", "layers": 2, "optimizer": "adamw"},
         {"precision": "bf16", "weight_dropout": 0.2, "average_from": 0.8},
+        MOGRIFIER | {"dropout": 0.1, "dropout_samples": 2},
         {"softmax": "adaptive", "cutoffs": "6,12"},
         {"sampled_words": 3, "tied": False},
     ],

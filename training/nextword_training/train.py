@@ -192,7 +192,7 @@ class _Run:
         parameters = sum(weight.numel() for weight in result.parameters())
         if self.log:
             note(
-                f"Training a {recipe.layers}×{recipe.hidden_dim} {recipe.family} model of "
+                f"Training a {recipe.summary} of "
                 f"{parameters:,} parameters and {len(result.embedding):,} words on "
                 f"{hardware.describe_devices(ranks)}, in {recipe.precision}."
             )
@@ -271,7 +271,7 @@ class _Run:
         files = save_network(network, codec, output.data)
         files |= self.job.corpus.support(info["epochs"], self.job.origins, output.data)
         self._illustrate(NeuralModel(network, codec), self.log.folder)
-        stored = output.commit(files, info)
+        stored = output.commit(files, info, recipe.format_version)
         self.log.update(status="finished")
         figure = info["valid_perplexity"]
         note(

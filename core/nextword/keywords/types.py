@@ -96,6 +96,7 @@ class TrainKeywords(TypedDict, total=False):
     state_dropout: float
     initialisation: Literal["uniform", "xavier", "orthogonal"]
     init_range: float | None
+    forget_bias: float
     unigram_bias: bool
     batching: Literal["stream", "sentence"]
     batch_size: int
@@ -105,6 +106,7 @@ class TrainKeywords(TypedDict, total=False):
     reset_share: float
     teacher_forcing: float
     teacher_forcing_end: float | None
+    dropout_samples: int
     sampled_words: int | None
     optimizer: Literal["sgd", "adagrad", "rmsprop", "adam", "adamw", "muon"]
     learning_rate: float | None

@@ -64,7 +64,7 @@ class NetworkConfig(Settings):
                 f"The {self.family} family has no choice of nonlinearity; "
                 "set family=elman or family=window."
             )
-        if self.family != "lstm" and (self.capped_input_gate or self.mogrifier_rounds):
+        if self.family != "lstm" and self.extends_lstm:
             raise UserError(
                 f"The {self.family} family has no capped gate and no Mogrifier; set family=lstm, "
                 "or capped_input_gate=false and mogrifier_rounds=0."
@@ -85,6 +85,20 @@ class NetworkConfig(Settings):
             raise UserError("skip=true adds up layers of one width; set narrow_last=false.")
 
     @property
+    def summary(self) -> str:
+        kind = "Mogrifier" if self.mogrifier_rounds else self.family
+        return f"{self.layers}×{self.hidden_dim} {kind} model"
+
+    @property
+    def extends_lstm(self) -> bool:
+        return self.capped_input_gate or self.mogrifier_rounds > 0
+
+    @property
+    def format_version(self) -> int:
+        """Of a stored model. A release that reads only 1 would take these for a plain LSTM."""
+        return 2 if self.extends_lstm else 1
+
+    @property
     def input_dim(self) -> int:
         return self.embed_dim or self.hidden_dim
 
@@ -92,6 +106,12 @@ class NetworkConfig(Settings):
     def layer_dims(self) -> list[int]:
         last = self.input_dim if self.narrow_last else self.hidden_dim
         return [self.hidden_dim] * (self.layers - 1) + [last]
+
+    def factor_shapes(self, inputs: int, units: int) -> list[tuple[int, int]]:
+        """Return the shapes of a layer's down and up matrix, for each round of the Mogrifier."""
+        rank = self.mogrifier_rank
+        two_rounds = [(rank, units), (inputs, rank), (rank, inputs), (units, rank)]
+        return [two_rounds[at % 4] for at in range(2 * self.mogrifier_rounds)]
 
     @property
     def projected_dim(self) -> int | None:

@@ -61,11 +61,7 @@ class Recurrent(nn.Module):
         self.input_weight = nn.Parameter(torch.zeros(self.gates, units, inputs))
         self.hidden_weight = nn.Parameter(torch.zeros(self.gates, units, units))
         self.bias = nn.Parameter(torch.zeros(self.gates, units))
-        self.factors = nn.ParameterList()  # of the Mogrifier: each round's down and up matrix
-        for at in range(config.mogrifier_rounds):
-            read, gated = (inputs, units) if at % 2 else (units, inputs)
-            rank = config.mogrifier_rank
-            self.factors.extend([torch.zeros(rank, read), torch.zeros(gated, rank)])
+        self.factors = nn.ParameterList(map(torch.zeros, config.factor_shapes(inputs, units)))
 
     def cell(self, driven: Tensor, recurrent: Tensor, state: State) -> State:
         """Return the next state, output first. `driven` is W x + b, and `recurrent` is U h."""

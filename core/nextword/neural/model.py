@@ -95,8 +95,7 @@ class NeuralModel(LanguageModel):
         return model
 
     def _summary(self) -> str:
-        config = self.network.config
-        return f"{config.layers}×{config.hidden_dim} {config.family} model"
+        return self.network.config.summary
 
     def _tensor(self, ids: NDArray[np.integer]) -> Tensor:
         return torch.from_numpy(ids.astype(np.int64)).to(self._device)

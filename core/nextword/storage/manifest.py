@@ -23,7 +23,7 @@ LINEAGE = "lineage.json"
 MARKER = ".nextword"
 FORMAT_VERSION = 1
 # The newest that is read, by kind. A folder has it only if an older release would misread it.
-_NEWEST_VERSIONS = {"dataset": 2}
+_NEWEST_VERSIONS = {"dataset": 2, "neural": 2, "neural-quantized": 2}
 OUR_SUBFOLDER = re.compile(r"(data|work)-[0-9a-f]{16}")
 
 _FEW_FILES = 16

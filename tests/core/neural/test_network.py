@@ -1,4 +1,5 @@
 import copy
+from importlib import import_module
 
 import pytest
 import torch
@@ -11,14 +12,20 @@ from neural_support import (
     FAMILIES,
     MOGRIFIER,
     WORDS,
+    needs_gpu,
     on_each_device,
     random_ids,
     random_network,
 )
+from nextword.neural import mogrifier, recurrence
 from nextword.neural.network import Network
 from nextword.neural.softmax import losses
 from nextword_training.recipes.initialisation import initialise
 from nextword_training.recipes.settings import Recipe
+
+for_each_cell = pytest.mark.parametrize(
+    "values", [*({"family": family} for family in FAMILIES), MOGRIFIER], ids=str
+)
 
 
 def gradients(network, ids, keep=None, *, plain=False):
@@ -62,6 +69,27 @@ def test_recurrent_layers_agree_with_pytorchs(family, nonlinearity, device):
     assert_close(features.cpu(), expected)
 
 
+@pytest.mark.parametrize(("rounds", "is_capped"), [(0, True), (2, False), (3, True)])
+@pytest.mark.parametrize("plain", [True, False])
+def test_a_mogrifier_follows_the_published_formulas(rounds, is_capped, plain):
+    cell = {"mogrifier_rounds": rounds, "mogrifier_rank": 3, "capped_input_gate": is_capped}
+    network, ids = random_network(layers=1, embed_dim=7, tied=False, **cell), random_ids(6, 1)
+    features, _ = network(ids, network.blank_state(1), plain=plain)
+    layer, h, c = network.layers[0], torch.zeros(10), torch.zeros(10)
+    for step, x in enumerate(network.embedding[ids[:, 0]]):
+        for number in range(rounds):
+            matrix = layer.factors[2 * number + 1] @ layer.factors[2 * number]
+            if number % 2 == 0:
+                x = 2 * torch.sigmoid(matrix @ h) * x
+            else:
+                h = 2 * torch.sigmoid(matrix @ x) * h
+        i, f, g, o = layer.input_weight @ x + layer.hidden_weight @ h + layer.bias
+        i, f = i.sigmoid(), f.sigmoid()
+        c = f * c + (torch.minimum(i, 1 - f) if is_capped else i) * g.tanh()
+        h = o.sigmoid() * c.tanh()
+        assert_close(features[step, 0], h)
+
+
 @pytest.mark.parametrize("nonlinearity", ["tanh", "relu", "sigmoid"])
 def test_a_window_model_is_a_function_of_its_last_words(nonlinearity):
     network = random_network(family="window", window=3, layers=1, nonlinearity=nonlinearity)
@@ -102,22 +130,50 @@ def test_fast_paths_give_the_loss_and_gradients_of_plain_float64(
         assert (value - expected[name]).norm() <= tolerance * expected[name].norm(), name
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU runs the kernels themselves")
+@pytest.mark.parametrize("rounds", [0, 1, 4])
+def test_the_gpus_kernels_give_plain_float64s_gradients_in_tritons_interpreter(rounds, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    pytest.importorskip("triton")
+    cell = MOGRIFIER | {"mogrifier_rounds": rounds}
+    network = random_network(layers=1, hidden_dim=70, embed_dim=40, init_range=0.2, **cell)
+    ids, keep = random_ids(4, 3), (random_ids(3, 3, seed=1) > 8).float()
+    expected = gradients(copy.deepcopy(network).double(), ids, keep, plain=True)
+    for module in (recurrence, mogrifier):
+        monkeypatch.setattr(
+            module, "kernels_for", lambda _, name: import_module(f"nextword.neural.cuda.{name}")
+        )
+    for name, value in gradients(network, ids, keep).items():
+        assert (value - expected[name]).norm() <= 1e-5 * expected[name].norm(), name
+
+
+@needs_gpu
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.1)])
+@pytest.mark.parametrize("lanes", [40, 600])  # for each size of tile
+def test_a_wide_mogrifier_on_a_gpu_gives_the_gradients_of_plain_float64(lanes, dtype, tolerance):
+    network = random_network(hidden_dim=464, embed_dim=144, init_range=0.1, **MOGRIFIER).cuda()
+    expected = gradients(copy.deepcopy(network).double(), ids := random_ids(6, lanes), plain=True)
+    network.compute_dtype = dtype
+    for name, value in gradients(network, ids).items():
+        assert (value - expected[name]).norm() <= tolerance * expected[name].norm(), name
+
+
 def test_products_wide_enough_for_onednn_give_the_gradients_of_plain_float64(monkeypatch):
     monkeypatch.setattr("nextword.neural.devices._HAS_AVX512", True)  # oneDNN also runs without it
     recipe = Recipe(hidden_dim=70, layers=2, init_range=0.1)
     network, ids = Network(recipe, 90, BOS, EOS), random_ids(21, 7)
     initialise(network, recipe, torch.ones(90), seed=0)
     expected = gradients(copy.deepcopy(network).double(), ids, plain=True)
-    monkeypatch.setattr(losses, "row_blocks", lambda *_: [slice(70), slice(70, 140)])
+    monkeypatch.setattr(losses, "row_blocks", lambda *_: [slice(0, 70), slice(70, 140)])
     for name, value in gradients(network, ids).items():
         assert (value - expected[name]).norm() <= 1e-5 * expected[name].norm(), name
 
 
 @on_each_device
-@pytest.mark.parametrize("family", ["lstm", "gru", "elman"])
-def test_a_fused_layer_applies_dropout_as_the_plain_one_does(family, device):
+@pytest.mark.parametrize("values", [{}, {"family": "gru"}, {"family": "elman"}, MOGRIFIER], ids=str)
+def test_a_fused_layer_applies_dropout_as_the_plain_one_does(values, device):
     noise = {"state_dropout": 0.4, "weight_dropout": 0.3, "dropout": 0.2}
-    network = random_network(family=family, **noise).to(device)
+    network = random_network(**values, **noise).to(device)
     results = []
     for plain in (True, False):
         torch.manual_seed(0)
@@ -125,9 +181,9 @@ def test_a_fused_layer_applies_dropout_as_the_plain_one_does(family, device):
     assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_a_reset_equals_starting_afresh_and_carried_state_equals_reading_on(family):
-    network, ids, keep = random_network(family=family), random_ids(10, 2), torch.ones(10, 2)
+@for_each_cell
+def test_a_reset_equals_starting_afresh_and_carried_state_equals_reading_on(values):
+    network, ids, keep = random_network(**values), random_ids(10, 2), torch.ones(10, 2)
     keep[4, 1] = 0
     whole, _ = network(ids, network.blank_state(2), keep)
     assert_close(whole[4:, 1:], network(ids[4:, 1:], network.blank_state(1))[0])
@@ -135,9 +191,9 @@ def test_a_reset_equals_starting_afresh_and_carried_state_equals_reading_on(fami
     assert_close(whole[5:], network(ids[5:], state)[0])
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_padding_changes_no_gradient_and_gets_none(family):
-    network, ids = random_network(family=family, embed_dim=7), random_ids(8, 3)
+@for_each_cell
+def test_padding_changes_no_gradient_and_gets_none(values):
+    network, ids = random_network(embed_dim=7, **values), random_ids(8, 3)
     expected = gradients(network, ids)
     for name, value in gradients(network.padded(16), ids).items():
         inside = tuple(map(slice, expected[name].shape))

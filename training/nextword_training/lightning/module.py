@@ -29,6 +29,7 @@ from nextword_training.recipes.settings import Recipe
 from nextword_training.step.objective import Objective, dropout_seed, held_out_sums
 
 _ENDLESS = 2**62  # steps
+_CHOSEN_SHAPE = ("hidden_dim", "layers", "capped_input_gate", "mogrifier_rounds", "mogrifier_rank")
 
 
 class LanguageModelModule(pl.LightningModule):
@@ -61,7 +62,7 @@ class LanguageModelModule(pl.LightningModule):
         self._fixed = {"calibrate": False} | self._job.fixed | {"accumulate": 1}
         alone = Ranks(torch.device("cuda", 0) if usable_gpus() else torch.device("cpu"))
         self.recipe = self._job.recipe_for(alone, self._fixed | self.data.fixed, None)
-        self._fixed |= {key: getattr(self.recipe, key) for key in ("hidden_dim", "layers")}
+        self._fixed |= {key: getattr(self.recipe, key) for key in _CHOSEN_SHAPE}
         self.codec = self._job.corpus.words.codec
         self.network = self._job.first_network(self.recipe)
         self.network.output.is_sparse = False  # neither Adam nor DDP takes a sparse gradient

@@ -39,6 +39,7 @@ def save_model(
         if not output.finished:
             info = job.facts(network, recipe, steps, epochs, loss and perplexity(loss))
             files = save_network(network, corpus.words.codec, output.data)
-            output.commit(files | corpus.support(epochs, job.origins, output.data), info)
+            files |= corpus.support(epochs, job.origins, output.data)
+            output.commit(files, info, recipe.format_version)
             output.root.delete("log")  # of an earlier model that `train` made here
     return load(out)

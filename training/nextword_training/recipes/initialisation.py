@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from nextword.neural.layers import LAYER_MATRICES
+from nextword.neural.layers import LAYER_MATRICES, Lstm
 from nextword.neural.network import Network
 from nextword.neural.softmax import AdaptiveSoftmax, FullSoftmax
 from nextword_training.recipes.settings import Recipe
@@ -11,7 +11,7 @@ from nextword_training.recipes.settings import Recipe
 
 @torch.no_grad()
 def initialise(network: Network, recipe: Recipe, counts: Tensor, seed: int) -> None:
-    """Initialise each gate as a matrix of its own. Only the output bias can start non-zero.
+    """Initialise each gate as a matrix of its own. Biases start at zero, but for two settings.
 
     Further parameters of a user's cell keep the values that the cell gave them.
     """
@@ -37,6 +37,9 @@ def initialise(network: Network, recipe: Recipe, counts: Tensor, seed: int) -> N
             else:
                 span = recipe.init_range or matrix.shape[1] ** -0.5
                 matrix.uniform_(-span, span, generator=generator)
+    for layer in network.layers:
+        if isinstance(layer, Lstm) and recipe.forget_bias:
+            layer.bias[1] = recipe.forget_bias
     network.output.start_from(counts, unigram_bias=recipe.unigram_bias)
 
 

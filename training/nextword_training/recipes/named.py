@@ -17,7 +17,13 @@ Values = dict[str, Any]
 
 _DECOUPLED = ("adamw", "muon")  # their weight decay, taken as an L2 penalty, would ruin a model
 # Settings that are newer than some stored runs, whose fingerprints lack them.
-_LATER = ("capped_input_gate", "mogrifier_rounds", "mogrifier_rank", "dropout_samples")
+_LATER = (
+    "capped_input_gate",
+    "mogrifier_rounds",
+    "mogrifier_rank",
+    "dropout_samples",
+    "forget_bias",
+)
 
 
 def _zaremba(
@@ -41,6 +47,24 @@ _SHALLOW: Values = {
     "schedule": "linear",
     "warmup_steps": 100,
     "weight_decay": 0.1,
+}
+
+# Melis et al.'s (2020) two layers under heavy dropout, in batches that keep a GPU busy.
+_AVERAGED: Values = {
+    "layers": 2,
+    "skip": True,
+    "unigram_bias": True,
+    "batch_size": 128,
+    "bptt_steps": 64,
+    "optimizer": "adam",
+    "warmup_steps": 50,
+    "calibrate": True,
+}
+_MOGRIFIER = _AVERAGED | {
+    "capped_input_gate": True,
+    "forget_bias": 1,
+    "average_from": 0.65,
+    "validate_every": 500,
 }
 
 # Settings that a recipe leaves out are `Recipe`'s own; `default` leaves them to `defaults.choose`.
@@ -69,17 +93,10 @@ RECIPES: dict[str, Values] = {
         "average_patience": 5,
         "epochs": 500,
     },
-    # After Melis et al.'s tuned LSTM (2020), in batches that keep a GPU busy.
     "averaged-lstm": {
-        "layers": 2,
+        **_AVERAGED,
         "hidden_dim": 944,
-        "skip": True,
-        "unigram_bias": True,
-        "batch_size": 128,
-        "bptt_steps": 64,
-        "optimizer": "adam",
         "learning_rate": 0.004,
-        "warmup_steps": 50,
         "weight_decay": 8e-6,
         "dropout": 0.68,
         "input_dropout": 0.62,
@@ -87,8 +104,33 @@ RECIPES: dict[str, Values] = {
         "state_dropout": 0.37,
         "average_from": 0.7,
         "validate_every": 1000,
-        "calibrate": True,
         "epochs": 800,
+    },
+    "mogrifier": {  # for Penn Treebank
+        **_MOGRIFIER,
+        "hidden_dim": 896,
+        "mogrifier_rounds": 5,
+        "mogrifier_rank": 96,
+        "learning_rate": 0.003,
+        "weight_decay": 6e-6,
+        "dropout": 0.7,
+        "layer_dropout": 0.29,
+        "state_dropout": 0.38,
+        "epochs": 500,
+    },
+    "mogrifier-wikitext": {
+        **_MOGRIFIER,
+        "hidden_dim": 1376,
+        "embed_dim": 272,
+        "mogrifier_rounds": 6,
+        "mogrifier_rank": 48,
+        "learning_rate": 0.0033,
+        "weight_decay": 3e-6,
+        "dropout": 0.35,
+        "input_dropout": 0.55,
+        "layer_dropout": 0.2,
+        "state_dropout": 0.22,
+        "epochs": 200,
     },
 }
 

@@ -25,6 +25,7 @@ class Recipe(NetworkConfig):
     init_range: float | None = setting(
         None, "uniform weights lie within ± this; none: 1/√inputs, and 0.1 for embeddings", above=0
     )
+    forget_bias: float = setting(0.0, "the first bias of an LSTM's forget gate")
     unigram_bias: bool = setting(False, "start the output bias at the words' log frequencies")
 
     batching: Literal["stream", "sentence"] = setting(
@@ -52,6 +53,9 @@ class Recipe(NetworkConfig):
         most=1,
     )
 
+    dropout_samples: int = setting(
+        1, "copies of each lane; the loss is -log of their mean probability", least=1, most=64
+    )
     sampled_words: int | None = setting(
         None,
         "train the softmax on a batch's targets and this many drawn words; none: on all",

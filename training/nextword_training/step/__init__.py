@@ -49,7 +49,7 @@ class Step:
             and can_replay(recipe)
             and isinstance(output, AdaptiveSoftmax)
         ):
-            self.room = ClusterRoom(output, recipe.accumulate)
+            self.room = ClusterRoom(output, recipe.accumulate, recipe.dropout_samples)
         self.carried = network.blank_state(own_lanes) if recipe.batching == "stream" else ()
         # Sums of this rank's loss, its tokens, gradient norms before clipping, and clipped steps.
         self.totals = torch.zeros(4, dtype=torch.float64, device=ranks.device)

@@ -66,8 +66,8 @@ class ClusterRoom:
     leave some room to spare, so that few graphs are captured.
     """
 
-    def __init__(self, output: AdaptiveSoftmax, accumulate: int) -> None:
-        self._output, self._accumulate = output, accumulate
+    def __init__(self, output: AdaptiveSoftmax, accumulate: int, samples: int = 1) -> None:
+        self._output, self._accumulate, self._samples = output, accumulate, samples
         ranks, cutoffs = output.ranks.cpu().numpy(), output.clusters.cutoffs
         self._clusters = np.searchsorted(cutoffs, ranks, side="right").astype(np.uint8)  # 0: head
 
@@ -80,7 +80,8 @@ class ClusterRoom:
         clusters, lanes = self._clusters[block[:, 1]], block.shape[3]  # (steps, time, lanes)
         parts = np.arange(0, lanes, -(-lanes // self._accumulate))
         needs = [
-            int(np.add.reduceat((clusters == tail).sum(axis=1), parts, axis=1).max())
+            self._samples
+            * int(np.add.reduceat((clusters == tail).sum(axis=1), parts, axis=1).max())
             for tail in range(1, len(self._output.clusters.cutoffs))
         ]
         rows = self.rows or (0,) * len(needs)

@@ -1,5 +1,6 @@
 """What training minimises: a batch's cross-entropy and the recipe's penalties."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -40,13 +41,17 @@ class Objective:
         self.forcing = torch.ones((), device=network.embedding.device)  # the share of true inputs
 
     def __call__(self, batch: Tensor, state: State) -> Loss:
+        recipe, samples = self.recipe, self.recipe.dropout_samples
+        if samples > 1:  # a lane's copies lie side by side, and begin from one state
+            batch = _repeated(batch, samples, 2)
+            state = tuple(_repeated(part, samples, 0) for part in state)
         inputs, targets, keep, weights = unpack(batch)
-        recipe = self.recipe
         if recipe.samples_inputs:
             inputs = self.sampled(inputs, keep, state)
         features, state, hidden, dropped = self.network.activations(inputs, state, keep)
-        weights, is_real = weights.flatten().to(self.network.output.scale), batch[3].flatten() > 0
-        loss, losses = self._output.loss(features.flatten(0, 1), targets.flatten(), weights)
+        weights = weights.flatten().to(self.network.output.scale) / samples
+        loss, losses = self._cross_entropy(features.flatten(0, 1), targets.flatten(), weights)
+        state, is_real = tuple(part[::samples] for part in state), weights[::samples] > 0
         shares = weights.view_as(keep) / recipe.layer_dims[-1]
         if recipe.activation_penalty:
             loss = loss + recipe.activation_penalty * _weighted_squares(dropped, shares)
@@ -54,6 +59,17 @@ class Objective:
             change = _weighted_squares(hidden.diff(dim=0), (shares * keep)[1:])
             loss = loss + recipe.temporal_penalty * change
         return Loss(loss, torch.stack([losses * is_real, is_real]).sum(1), state)
+
+    def _cross_entropy(
+        self, features: Tensor, targets: Tensor, weights: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the weighted sum and each token's loss, -log of its samples' mean probability."""
+        if (samples := self.recipe.dropout_samples) == 1:
+            return self._output.loss(features, targets, weights)
+        weights = weights.view(-1, samples)
+        stand_in, losses = self._output.loss(features, targets, weights)  # has the right gradient
+        losses = math.log(samples) - losses.view_as(weights).neg().logsumexp(1)
+        return stand_in - stand_in.detach() + losses @ weights.sum(1), losses
 
     @torch.no_grad()
     def sampled(self, inputs: Tensor, keep: Tensor, state: State) -> Tensor:
@@ -79,6 +95,10 @@ def held_out_sums(network: Network, batch: Tensor, state: State) -> tuple[Tensor
     logprobs = network.output.target_logprobs(features.flatten(0, 1), targets.flatten())
     is_real = weights.flatten() > 0
     return torch.stack([-logprobs * is_real, is_real]).sum(1, dtype=torch.float64), state
+
+
+def _repeated(values: Tensor, times: int, axis: int) -> Tensor:
+    return torch.stack([values] * times, axis + 1).flatten(axis, axis + 1)
 
 
 def _weighted_squares(values: Tensor, weights: Tensor) -> Tensor:

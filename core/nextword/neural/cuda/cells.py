@@ -16,12 +16,13 @@ def bind(name: str, *tensors: Tensor) -> Callable[[int], None]:
     lanes, units = tensors[3].shape
     # Small blocks spread a small step over the whole GPU; large ones load 16 bytes per thread.
     block = 128 if lanes * units < 2**16 else 512 if lanes * units < 2**19 else 1024
-    kernel = {"lstm_forward": _forward, "lstm_backward": _backward}[name]
+    cell, direction = name.split("_")
+    kernel = {"forward": _forward, "backward": _backward}[direction]
     launch = kernel[lanes, triton.cdiv(units, block)]
 
     def run(step: int) -> None:
         with torch.cuda.device_of(tensors[0]):
-            launch(*tensors, step, lanes, UNITS=units, BLOCK=block)
+            launch(*tensors, step, lanes, UNITS=units, BLOCK=block, IS_CAPPED=cell == "capped")
 
     return run
 
@@ -51,7 +52,7 @@ def _activate(gates, inside, UNITS: tl.constexpr):
 @triton.jit(do_not_specialize=["step", "lanes"])
 def _forward(
     gates, memories, keep, mask, outputs, reads, step, lanes,
-    UNITS: tl.constexpr, BLOCK: tl.constexpr,
+    UNITS: tl.constexpr, BLOCK: tl.constexpr, IS_CAPPED: tl.constexpr,
 ):  # fmt: skip
     lane, row, unit, inside = _place(step, lanes, UNITS, BLOCK)
     now, then = row * UNITS + unit, (row + lanes) * UNITS + unit
@@ -60,6 +61,8 @@ def _forward(
     input_gate, forget_gate, candidate, output_gate = _activate(
         gates + row * 4 * UNITS + unit, inside, UNITS
     )
+    if IS_CAPPED:
+        input_gate = tl.minimum(input_gate, 1 - forget_gate)
     after = forget_gate * before + input_gate * candidate
     hidden = output_gate * _tanh(after)
     tl.store(memories + then, after, inside)
@@ -70,7 +73,7 @@ def _forward(
 @triton.jit(do_not_specialize=["step", "lanes"])
 def _backward(
     gates, memories, keep, mask, d_outputs, d_read, d_memory, d_gates, step, lanes,
-    UNITS: tl.constexpr, BLOCK: tl.constexpr,
+    UNITS: tl.constexpr, BLOCK: tl.constexpr, IS_CAPPED: tl.constexpr,
 ):  # fmt: skip
     lane, row, unit, inside = _place(step, lanes, UNITS, BLOCK)
     now, here, first_gate = row * UNITS + unit, lane * UNITS + unit, row * 4 * UNITS + unit
@@ -82,8 +85,13 @@ def _backward(
     d_hidden = tl.load(d_outputs + now, inside) + tl.load(d_read + here, inside) * passed
     d_cell = tl.load(d_memory + here, inside) + d_hidden * output_gate * (1 - squashed * squashed)
     tl.store(d_memory + here, d_cell * forget_gate * kept, inside)
-    target = d_gates + first_gate
-    tl.store(target, d_cell * candidate * input_gate * (1 - input_gate), inside)
-    tl.store(target + UNITS, d_cell * before * forget_gate * (1 - forget_gate), inside)
+    target, by_input, by_forget = d_gates + first_gate, candidate, before
+    if IS_CAPPED:
+        at_cap = input_gate > 1 - forget_gate  # then 1 - f stands in for the input gate
+        by_input = tl.where(at_cap, 0.0, candidate)
+        by_forget = tl.where(at_cap, before - candidate, before)
+        input_gate = tl.minimum(input_gate, 1 - forget_gate)
+    tl.store(target, d_cell * by_input * input_gate * (1 - input_gate), inside)
+    tl.store(target + UNITS, d_cell * by_forget * forget_gate * (1 - forget_gate), inside)
     tl.store(target + 2 * UNITS, d_cell * input_gate * (1 - candidate * candidate), inside)
     tl.store(target + 3 * UNITS, d_hidden * squashed * output_gate * (1 - output_gate), inside)

@@ -41,7 +41,7 @@ def quantize_network(source: Stored, out: Folder) -> Stored:
             for name in manifest.files.keys() - {exact.WEIGHTS}
         }
         files[WEIGHTS] = output.data.write_arrays(WEIGHTS, arrays)
-        return output.commit(files, manifest.info)
+        return output.commit(files, manifest.info, manifest.format_version)
 
 
 def _round_in_place(network: Network, source: Stored) -> dict[str, NDArray[Any]]:

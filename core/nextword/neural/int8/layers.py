@@ -38,6 +38,8 @@ class Layer:
         )
         if self.state_size:
             self.hidden = weights.matrix(f"{name}.hidden_weight", self.gates * units, units)
+        shapes = enumerate(config.factor_shapes(inputs, units))
+        self.factors = [weights.matrix(f"{name}.factors.{at}", *shape) for at, shape in shapes]
 
     def __call__(self, inputs: Floats, state: Floats) -> Floats:
         """Return the output, followed in the same rows by the rest of the next state."""
@@ -72,9 +74,13 @@ class Lstm(Layer):
     gates, state_size = 4, 2
 
     def __call__(self, inputs: Floats, state: Floats) -> Floats:
-        hidden, memory = state[:, : self.units], state[:, self.units :]
-        totals = (self.input(inputs) + self.hidden(hidden)).reshape(-1, 4, self.units)
+        values, memory = [inputs, state[:, : self.units]], state[:, self.units :]
+        for at, (down, up) in enumerate(zip(self.factors[::2], self.factors[1::2], strict=True)):
+            values[at % 2] = np.float32(2) * _sigmoid(up(down(values[1 - at % 2]))) * values[at % 2]
+        totals = (self.input(values[0]) + self.hidden(values[1])).reshape(-1, 4, self.units)
         input_gate, forget_gate, _, output_gate = _sigmoid(totals).swapaxes(0, 1)
+        if self.config.capped_input_gate:
+            input_gate = np.minimum(input_gate, 1 - forget_gate)
         memory = forget_gate * memory + input_gate * np.tanh(totals[:, 2])
         return np.concatenate([output_gate * np.tanh(memory), memory], axis=1)
 

@@ -45,8 +45,7 @@ class Int8Model(LanguageModel):
         return model
 
     def _summary(self) -> str:
-        config = self._network.config
-        return f"quantised {config.layers}×{config.hidden_dim} {config.family} model"
+        return f"quantised {self._network.config.summary}"
 
     def start(self) -> Floats:
         return self._start

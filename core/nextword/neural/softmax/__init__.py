@@ -9,7 +9,13 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 
 from nextword.errors import UserError
-from nextword.neural.softmax.losses import cross_entropy, has_cpu_kernel, row_blocks, target_losses
+from nextword.neural.softmax.losses import (
+    cross_entropy,
+    has_cpu_kernel,
+    row_blocks,
+    sample_weights,
+    target_losses,
+)
 
 NEVER = -1e4  # a word with this bias has a probability, and so a gradient, of exactly 0
 
@@ -37,7 +43,7 @@ class Softmax(nn.Module):
         raise NotImplementedError
 
     def loss(self, features: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the weighted sum of the tokens' losses, and each token's loss, detached."""
+        """Return what `cross_entropy` does, for this layer."""
         raise NotImplementedError
 
 
@@ -138,6 +144,10 @@ class AdaptiveSoftmax(Softmax):
 
     def loss(self, features: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Every tail takes part, so that every weight has a gradient on every rank."""
+        if weights.ndim == 2:  # a sample's share depends on its loss in the head and in its tail
+            with torch.no_grad():
+                _, losses = self.loss(features, targets, weights.flatten())
+            weights = sample_weights(weights, losses)
         head, cutoffs, ranks = self.clusters.head, self.clusters.cutoffs, self.ranks[targets]
         flags = [(ranks >= low) & (ranks < high) for low, high in pairwise(cutoffs)]
         classes, aligned = ranks, partial(self._aligned, features.dtype)

@@ -35,8 +35,21 @@ def target_losses(features: Tensor, weight: Tensor, bias: Tensor, targets: Tenso
 def cross_entropy(
     features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, weights: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Return the weighted sum of the tokens' losses, and each token's loss, detached."""
-    return _CrossEntropy.apply(features, weight, bias, targets, weights)
+    """Return the weighted sum of the rows' losses, and each row's loss, detached.
+
+    `weights` of (tokens, samples) say that adjacent rows are samples of one token. They are then
+    replaced by `sample_weights`.
+    """
+    by_token = weights.view(len(weights), -1)
+    return _CrossEntropy.apply(features, weight, bias, targets, by_token, torch.is_grad_enabled())
+
+
+def sample_weights(weights: Tensor, losses: Tensor) -> Tensor:
+    """Divide each token's weight among its samples by their probabilities, and flatten the result.
+
+    The weighted losses then have the gradient of -log of the samples' mean probability.
+    """
+    return (weights.sum(1, keepdim=True) * losses.view_as(weights).neg().softmax(1)).flatten()
 
 
 class _CrossEntropy(torch.autograd.Function):
@@ -48,28 +61,36 @@ class _CrossEntropy(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, weights: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        on_cpu = has_cpu_kernel(features)
+        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor,
+        targets: Tensor, by_token: Tensor, needs_gradients: bool,
+    ) -> tuple[Tensor, Tensor]:  # fmt: skip
+        on_cpu, samples = has_cpu_kernel(features), by_token.shape[1]
         weight, bias = weight.to(features.dtype), bias if on_cpu else bias.to(features.dtype)
-        narrow_weights = weights.to(features.dtype)
-        weighted = features * narrow_weights[:, None]
-        d_features, d_weight, d_bias = map(torch.empty_like, (features, weight, bias[None]))
+        d_features, d_weight, d_bias = map(torch.empty_like, (features, weight, bias))
+        weights = by_token.flatten().clone()
         losses, block = torch.empty_like(weights), None
-        for rows in row_blocks(features, len(weight)):
-            part, earlier = features[rows], 0 if block is None else 1
+        for tokens in row_blocks(by_token, samples * len(weight)):
+            rows = slice(samples * tokens.start, samples * tokens.stop)
+            part, is_first = features[rows], block is None
             block = part.new_empty(len(part), len(weight)) if block is None else block[: len(part)]
             multiply_into(block, part, weight.T, None if on_cpu else bias)
             if on_cpu:
-                tokens = targets[rows], weights[rows], losses[rows]
-                own = softmax.gradient_in_place(block, bias, *tokens)[None]
-                d_bias = d_bias + own if earlier else own
+                sums = softmax.gradient_in_place(
+                    block, bias, targets[rows], weights[rows], losses[rows]
+                )
             else:
                 _gradient_in_place(block, targets[rows], losses[rows])
-                d_bias.addmm_(narrow_weights[None, rows], block, beta=earlier)
-            multiply_into(d_features[rows], block, weight)
-            multiply_into(d_weight, block.T, weighted[rows], d_weight if earlier else None)
-        ctx.save_for_backward(d_features.mul_(narrow_weights[:, None]), d_weight, d_bias[0])
+            if samples > 1:
+                weights[rows] = sample_weights(by_token[tokens], losses[rows])
+            if not needs_gradients:
+                continue
+            narrow = weights[rows, None].to(features.dtype)
+            if samples > 1 or not on_cpu:
+                sums = (narrow.T @ block)[0].to(bias.dtype)
+            d_bias = sums if is_first else d_bias + sums
+            multiply_into(d_features[rows], block, weight).mul_(narrow)
+            multiply_into(d_weight, block.T, part * narrow, None if is_first else d_weight)
+        ctx.save_for_backward(d_features, d_weight, d_bias)
         ctx.mark_non_differentiable(losses)
         return losses @ weights, losses
 
@@ -78,9 +99,9 @@ class _CrossEntropy(torch.autograd.Function):
     def backward(ctx: Any, d_loss: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         d_features, d_weight, d_bias = ctx.saved_tensors
         if d_loss.is_cpu and d_loss == 1:  # on a GPU, the comparison would force a sync
-            return d_features, d_weight, d_bias, None, None
+            return d_features, d_weight, d_bias, None, None, None
         factor = d_loss[None]  # unlike a scalar, a vector promotes the product to its dtype
-        return d_features * d_loss, d_weight * factor, d_bias * factor, None, None
+        return d_features * d_loss, d_weight * factor, d_bias * factor, None, None, None
 
 
 def _gradient_in_place(logits: Tensor, targets: Tensor, losses: Tensor) -> None:
