@@ -118,6 +118,21 @@ def test_text_is_fetched_as_it_is_needed_once_and_within_the_caches_bound(
     assert 0 < held <= 100_000 < local.stored.size_bytes / 2
 
 
+def test_weighted_text_is_fetched_in_part_too(bucket, monkeypatch):
+    monkeypatch.setattr("nextword.storage.weight_blocks._UNINDEXED_TOKENS", 0)
+    monkeypatch.setattr("nextword_training.loop.batches._BLOCK_TOKENS", 1000)
+    rows = (f"a{row % 9} b{row % 50}\t{1 + row % 7}\n" for row in range(60_000))
+    Path("log.txt").write_text("".join(rows))
+    local = nextword.prepare("log.txt", "log", weight_field="last", workers=1)
+    remote = local.stored.copy_to(Folder.at(f"{bucket}/weighted")).root.uri
+
+    ours, expected = (next(first_batches(each)) for each in (remote, local))
+
+    np.testing.assert_array_equal(ours, expected)
+    fetched = Path(os.environ["XDG_CACHE_HOME"], "nextword").rglob("*.*")
+    assert sum(file.stat().st_size for file in fetched) < local.stored.size_bytes / 4
+
+
 def test_an_altered_shard_is_refused_once_it_has_been_fetched(bucket):
     local = chain_dataset("chain")
     stored, ids = local.stored.copy_to(Folder.at(f"{bucket}/altered")), local.shards("train")[0]

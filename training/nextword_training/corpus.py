@@ -24,10 +24,9 @@ from nextword_training.loop.streams import (
     MixedStream,
     Stream,
     TokenStream,
-    WeightedStream,
-    epoch_tokens,
     mixed_tokens,
 )
+from nextword_training.loop.weighted_streams import BlockStream, WeightedStream, epoch_tokens
 from nextword_training.recipes.settings import Recipe
 from nextword_training.settings import TrainSettings
 from nextword_training.vocabulary import Counted, ModelWords, model_words
@@ -147,20 +146,23 @@ class Corpus:
 
     def stream(self, split: str) -> Stream:
         """The held-out splits are mixed in the same shares, from the datasets that have them."""
-        streams: list[Stream] = []
-        shares = []
-        for at, opened in enumerate(self._opened):
-            shards, ids = opened.shards(split), self.words.model_ids[at]
-            lines = self.left_out.lines if split == "train" else []
-            left_out = SentenceFinder.of(opened.dataset, lines) if lines else None
-            if split == "train" and opened.dataset.is_weighted:
-                streams.append(WeightedStream(shards, ids, _runs(opened.dataset), left_out))
-            elif opened.dataset.tokens(split):
-                streams.append(TokenStream(shards, ids, left_out, is_remote=not opened.is_local))
-            else:
-                continue
-            shares.append(self.shares[at])
-        return MixedStream(streams, shares) if streams[1:] else streams[0]
+        having = [at for at, dataset in enumerate(self.datasets) if dataset.tokens(split)]
+        streams = [self._stream(at, split) for at in having]
+        return (
+            MixedStream(streams, [self.shares[at] for at in having]) if having[1:] else streams[0]
+        )
+
+    def _stream(self, at: int, split: str) -> Stream:
+        opened, ids, is_train = self._opened[at], self.words.model_ids[at], split == "train"
+        lines = self.left_out.lines if is_train else []
+        left_out = SentenceFinder.of(opened.dataset, lines) if lines else None
+        stored = TokenStream(opened.shards(split), ids, left_out, is_remote=not opened.is_local)
+        if not (is_train and opened.dataset.is_weighted):
+            return stored
+        if opened.blocks:
+            return BlockStream(stored, opened.blocks, self._sizes[at])
+        runs = Runs(*map(np.concatenate, zip(*opened.dataset.runs(), strict=True)))
+        return WeightedStream(stored.read(0, len(stored)), runs, self._sizes[at])
 
     def batches(self, recipe: Recipe, rank: int, ranks: int) -> Batches:
         shared: dict[str, Any] = {
@@ -175,7 +177,3 @@ class Corpus:
         if recipe.batching == "sentence":
             return SentenceBatches(**shared)
         return StreamBatches(**shared, reset_share=recipe.reset_share, shift=recipe.shift_windows)
-
-
-def _runs(dataset: Dataset) -> Runs:
-    return Runs(*map(np.concatenate, zip(*dataset.runs(), strict=True)))

@@ -39,6 +39,21 @@ class Runs(NamedTuple):
         lengths = np.add.reduceat(is_kept, np.cumsum(self.lengths) - self.lengths, dtype=np.int64)
         return Runs(lengths[lengths > 0], self.weights[lengths > 0])
 
+    def blocks(self, size: int) -> list[list[int]]:
+        """Cut the shard about every `size` tokens; between runs, unless a run is longer than that.
+
+        Return the tokens, the whole runs and the weighted tokens before each cut, and at the end.
+        """
+        bounds = np.append(0, self.lengths.cumsum())
+        marks, long = np.arange(0, bounds[-1], size), np.flatnonzero(self.lengths > size)
+        holders = np.searchsorted(bounds, marks, "right") - 1
+        cuts = np.where(self.lengths[holders] > size, marks, bounds[holders])
+        cuts = np.unique(np.concatenate([cuts, bounds[long], bounds[long + 1], bounds[-1:]]))
+        rows = np.searchsorted(bounds, cuts, "right") - 1
+        weighted = np.append(0, np.cumsum(self.lengths * self.weights))[rows]
+        weighted += (cuts - bounds[rows]) * np.append(self.weights, 0)[rows]
+        return [cuts.tolist(), rows.tolist(), weighted.tolist()]
+
     def write(self, data: Folder, shard: str) -> dict[str, FileEntry]:
         table = pa.table({"tokens": to_arrow(self.lengths), "weight": to_arrow(self.weights)})
         return {weights_name(shard): data.write_table(weights_name(shard), table)}

@@ -27,6 +27,7 @@ from nextword.storage.folder import Folder, PathLike
 from nextword.storage.lineage import Origins
 from nextword.storage.manifest import Stored, fingerprint_of
 from nextword.storage.output import Output
+from nextword.storage.weight_blocks import write_blocks
 from nextword.text.codec import Codec
 from nextword.text.reading import all_lines
 from nextword.text.reading.files import named_format
@@ -251,6 +252,10 @@ def _build(
             "shard_tokens": [s["size"] for s in shards],
             "in_train": shares.get(split),
         }
+    if job.is_weighted:
+        train_shards = sorted(n for n in files if n.startswith("train-"))
+        stored = splits["train"]["shard_tokens"]
+        files |= write_blocks(job.data, train_shards, stored, executor, job.scratch)
     is_word = job.tokenizer.name == "word" and not job.settings.like
     return files, {
         "tokenizer": str(tokenizer),

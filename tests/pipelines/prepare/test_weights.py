@@ -15,13 +15,16 @@ import nextword
 from nextword.errors import UserError
 from nextword.executor import ThreadExecutor
 from nextword.ngram.settings import CountSettings, NgramSettings
+from nextword.storage import on_demand, weight_blocks
 from nextword.storage.dataset import SPLITS
-from nextword.storage.weights import Runs
+from nextword.storage.decontaminate import LeftOut
 from nextword_pipelines.count import count
 from nextword_pipelines.ngram import build_ngram
 from nextword_pipelines.prepare import PrepareSettings, prepare
+from nextword_training.corpus import Corpus
 from nextword_training.loop.batches import SentenceBatches, StreamBatches
-from nextword_training.loop.streams import WeightedStream
+from nextword_training.loop.streams import SKIPPED
+from nextword_training.settings import TrainSettings
 from ngram_oracle import Oracle, count_ngrams, random_lines
 from ngram_support import assert_agrees
 from text_support import write
@@ -171,9 +174,7 @@ def test_a_spreadsheets_row_of_totals_is_refused():
 
 
 def weighted_stream(dataset):
-    runs = Runs(*map(np.concatenate, zip(*dataset.runs(), strict=True)))
-    ids = np.arange(len(dataset.codec.vocabulary), dtype=np.uint32)
-    return WeightedStream(dataset.shards("train"), ids, runs)
+    return Corpus([dataset], (), TrainSettings(), dataset.codec).stream("train")
 
 
 @pytest.mark.parametrize("kind", [StreamBatches, SentenceBatches])
@@ -195,6 +196,30 @@ def test_an_epoch_predicts_each_word_in_proportion_to_its_weight(kind, scale):
         assert seen.tolist() == counts.tolist()
     assert seen / seen.sum() == pytest.approx(counts / counts.sum(), abs=1e-3)
     assert np.array_equal(steps(size + 3, 1)[0], steps(0, size + 4)[-1])
+
+
+@pytest.mark.parametrize("is_indexed", [True, False])
+def test_a_large_dataset_is_drawn_from_by_weight_and_read_only_in_part(is_indexed, monkeypatch):
+    monkeypatch.setattr(weight_blocks, "_LEAST_BLOCK_TOKENS", 128)
+    monkeypatch.setattr(weight_blocks, "_UNINDEXED_TOKENS", 0 if is_indexed else 10**9)
+    rows = [(f"a{at // 100} b{at % 7}", 10**6 // (at + 1)) for at in range(600)] + [("c", 10**6)]
+    book = write("book.txt", ["d e e"] * 300)  # one long run
+    dataset = run([table(rows), book], source_weights=(1, 2000), chunk_bytes=5000)
+    monkeypatch.setattr(weight_blocks, "_UNINDEXED_TOKENS", 0)
+    corpus = Corpus([dataset], (), TrainSettings(), dataset.codec, LeftOut([["c"]]))
+    stream, reads = corpus.stream("train").of_epoch(0, 0), []
+
+    ids = stream.read(0, len(stream))
+
+    counts = dataset.word_counts.copy()
+    counts[[dataset.codec.vocabulary.index("c"), 2]] -= 10**6
+    seen = np.bincount(ids[ids != SKIPPED], minlength=len(counts))
+    assert seen / seen.sum() == pytest.approx(counts / counts.sum(), rel=0.05, abs=5e-4)
+    assert (weight_blocks.BLOCKS_FILE in dataset.stored.manifest.files) == is_indexed
+    read = on_demand._LocalFiles.read
+    monkeypatch.setattr(on_demand._LocalFiles, "read", lambda *a: reads.append(a) or read(*a))
+    assert np.array_equal(stream.read(-50, 100), np.roll(ids, 50)[:100])
+    assert sum(stop - start for *_, start, stop in reads) < 4000
 
 
 def test_a_network_learns_the_weights():

@@ -1,23 +1,19 @@
 """A dataset's tokens as the stream that an epoch reads."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nextword.storage.decontaminate import SentenceFinder
 from nextword.storage.on_demand import Shard
-from nextword.storage.weights import Runs
 
 Ids = NDArray[np.uint32]
 SKIPPED = np.uint32(2**32 - 1)  # stands for each token of a sentence that is left out
 
-_LEAST_EPOCH_TOKENS = 1 << 18
-_MOST_COPIES = 4  # an epoch of weighted text is at most this many times the stored tokens
 _PARALLEL_READS = 32
 _USUAL_MARGIN = 128  # tokens read on each side of a range, to find its sentences' ends
 _LEAST_STRETCH, _MOST_STRETCHES = 1024, 4096  # tokens in a stretch; stretches in a mixed epoch
@@ -38,11 +34,14 @@ class Stream(ABC):
         return self
 
     def read_each(self, starts: Sequence[int], length: int) -> list[Ids]:
-        """Read several ranges; in an object store side by side, to overlap the waits."""
-        if not self.is_remote:
-            return [self.read(start, length) for start in starts]
+        return self._map(lambda start: self.read(start, length), starts)
+
+    def _map(self, read: Callable[[int], Ids], items: Sequence[int]) -> list[Ids]:
+        """In an object store the reads run side by side, to overlap the waits."""
+        if not self.is_remote or len(items) == 1:
+            return list(map(read, items))
         with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-            return list(pool.map(lambda start: self.read(start, length), starts))
+            return list(pool.map(read, items))
 
 
 class TokenStream(Stream):
@@ -85,57 +84,6 @@ class TokenStream(Stream):
             pieces.append(self._shards[shard][first : first + length])
             start, length = start + len(pieces[-1]), length - len(pieces[-1])
         return np.concatenate(pieces)
-
-
-def epoch_tokens(stored: int, weighted: int) -> int:
-    """Return the length of an epoch, given the tokens as they are stored and as they count."""
-    return min(weighted, max(_MOST_COPIES * stored, _LEAST_EPOCH_TOKENS))
-
-
-class WeightedStream(TokenStream):
-    """Holds each run as often as its weight says, in an order that changes with each epoch.
-
-    If that is too long for an epoch, each epoch takes an even sample of the copies instead.
-    """
-
-    def __init__(
-        self,
-        shards: Sequence[Shard | Ids],
-        model_ids: Ids,
-        runs: Runs,
-        left_out: SentenceFinder | None = None,
-    ) -> None:
-        super().__init__(shards, model_ids, left_out)
-        self._runs, self._run_ends = runs, runs.lengths.cumsum()
-        self._size = epoch_tokens(int(self._starts[-1]), runs.tokens)
-        # Where each run of an epoch ends, in the epoch's stream and in the stored one.
-        self._ends: NDArray[Any] = np.empty(0, np.int64)
-        self._sources = self._ends
-
-    def __len__(self) -> int:
-        return self._size
-
-    def of_epoch(self, seed: int, epoch: int) -> "WeightedStream":
-        rng, copies = np.random.default_rng([seed, epoch, 1]), self._runs.weights
-        if (share := self._size / self._runs.tokens) < 1:
-            drawn = np.cumsum(copies * share) + rng.random()
-            copies = np.diff(drawn.astype(np.int64), prepend=0).astype(np.int64)
-        order, stream = np.arange(len(copies)).repeat(copies), copy(self)
-        rng.shuffle(order)
-        stream._ends = self._runs.lengths.take(order).cumsum(dtype=np.int64)
-        stream._sources = self._run_ends.take(order)
-        return stream
-
-    def _stored(self, start: int, length: int) -> Ids:
-        places = np.arange(start, start + length) % self._size % self._ends[-1]
-        runs = np.searchsorted(self._ends, places, side="right")
-        places += self._sources[runs] - self._ends[runs]
-        shards = np.searchsorted(self._starts, places, side="right") - 1
-        ids = np.empty(length, np.uint32)
-        for shard in np.unique(shards):
-            is_own = shards == shard
-            ids[is_own] = self._shards[shard][places[is_own] - self._starts[shard]]
-        return ids
 
 
 def mixed_tokens(sizes: Sequence[int], shares: Sequence[float]) -> list[int]:
