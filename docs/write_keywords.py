@@ -7,7 +7,7 @@ from typing import get_args, get_origin
 
 from nextword.ngram.prune_settings import PruneSettings
 from nextword.ngram.settings import CountSettings, NgramSettings
-from nextword.query_settings import Sampling
+from nextword.query_settings import AdaptSettings, Sampling
 from nextword.settings import choices_of, type_hints, without_none
 from nextword.text.settings import ReadSettings
 from nextword_pipelines.filter import FilterSettings, SelectSettings
@@ -33,6 +33,8 @@ QUOTE, PASS = '"', "    pass\n"
 TYPES = {
     "Beam": ([], [BeamSettings]),
     "Read": ([], [ReadSettings]),
+    "Adapt": ([], [AdaptSettings]),
+    "Eval": (["Adapt", "Read"], []),
     "Prepare": (["Read", "Beam"], [PrepareSettings]),
     "Count": (["Beam"], [CountSettings]),
     "Ngram": (["Count", "Prepare"], [NgramSettings]),

@@ -23,7 +23,9 @@ def command(*arguments: Argument) -> Callable[[Run], Command]:
     return lambda run: Command(arguments, run)
 
 
-def argument(name: str, metavar: str | None, help: str, **details: Any) -> Argument:
+def argument(
+    name: str, metavar: str | tuple[str, ...] | None, help: str, **details: Any
+) -> Argument:
     return lambda parser: parser.add_argument(name, metavar=metavar, help=help, **details)
 
 

@@ -5,23 +5,26 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nextword.adapting import Adapting, described
+from nextword.errors import UserError
 from nextword.keywords import accepts
-from nextword.keywords.types import ReadKeywords
+from nextword.keywords.types import EvalKeywords
 from nextword.loading import load
 from nextword.model import LanguageModel
 from nextword.progress import Progress
 from nextword.query.keystrokes import Typist
 from nextword.query.mismatch import text_mismatch
 from nextword.query.sentences import sentences_of
-from nextword.query.token_scorer import Text, TokenScorer, sentence_batches
-from nextword.query_settings import Context
+from nextword.query.token_scorer import Text, sentence_batches
+from nextword.query_settings import AdaptSettings, Context
 from nextword.scoring import map_chunks
-from nextword.settings import PathLike, check_range, convert_values
+from nextword.settings import PathLike, check_range, convert_values, type_hints
 from nextword.storage.compression import uncompressed_name
 from nextword.text.reading.files import find_files
 from nextword.text.settings import ReadSettings
@@ -45,6 +48,7 @@ class Evaluation:
     top_k: int | None = None
     top_k_accuracy: float | None = None  # of the words; `</s>` is never suggested
     keystrokes_saved: float | None = None  # a share, as `nextword.query.keystrokes` defines it
+    adaptation: dict[str, Any] | None = None  # the keywords that repeat it; None if static
     notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
@@ -72,9 +76,11 @@ class _Sums:
 
 
 class _Meter:
-    def __init__(self, model: LanguageModel, context: Context, top_k: int | None) -> None:
+    def __init__(
+        self, model: LanguageModel, context: Context, top_k: int | None, adapting: Adapting
+    ) -> None:
         self._model, self._context, self._sums = model, context, _Sums()
-        self._scorer = TokenScorer(model, context)
+        self._scorer, self._adaptation = adapting.scorer(model, context)
         self._typist = Typist(model, top_k) if top_k else None
         self._mismatch: str | None = None
 
@@ -128,6 +134,7 @@ class _Meter:
             top_k=typist.k if typist else None,
             top_k_accuracy=typist.top_k_hits / max(typist.words, 1) if typist else None,
             keystrokes_saved=typist.saved_keys / max(typist.unaided_keys, 1) if typist else None,
+            adaptation=self._adaptation or None,
             notes=tuple(self._notes()),
         )
 
@@ -135,6 +142,8 @@ class _Meter:
         model, sums = self._model, self._sums
         if self._mismatch:
             yield self._mismatch
+        if self._adaptation:
+            yield described(self._adaptation)
         if not model.is_distribution:
             yield "Its scores do not sum to 1 (it is not a distribution), so it has no perplexity."
         elif sums.zeros:
@@ -176,31 +185,42 @@ def evaluate_all(
     *,
     top_k: int | None = None,
     reading: ReadSettings = ReadSettings(),
+    adapting: Adapting | None = None,
 ) -> list[Evaluation]:
     """Evaluate each model, in one pass over the text."""
     check_range("top_k", top_k, least=1)
-    meters = [_Meter(load(model), context, top_k) for model in models]
+    adapting, loaded = adapting or Adapting({}, None), list(map(load, models))
+    if top_k and adapting.method:
+        raise UserError("--top-k measures a static model's suggestions; leave it or --adapt out.")
+    batches = map(adapting.checked, sentence_batches(text, reading))
+    first = next(batches)  # so that a fault in the text is found before any tuning
+    meters = [_Meter(model, context, top_k, adapting) for model in loaded]
     with Progress("eval", _plain_bytes(text), "B") as progress:
-        for lines in sentence_batches(text, reading):
+        for lines in chain([first], batches):
             for meter in meters:
                 meter.read(lines)
             progress.advance(len("\n".join(lines).encode()))
     return [meter.result() for meter in meters]
 
 
-@accepts(ReadSettings)
+@accepts(AdaptSettings, ReadSettings)
 def evaluate(
     model: PathLike,
     text: Text,
     context: Context = "sentence",
     *,
     top_k: int | None = None,
+    tune: Text | None = None,
     reading: ReadSettings = ReadSettings(),
-    **settings: Unpack[ReadKeywords],
+    **settings: Unpack[EvalKeywords],
 ) -> Evaluation:
     """Score every token of a file, or of a list of sentences, once.
 
-    With `top_k`, also simulate typing the text with that many suggestions.
+    With `top_k`, also simulate typing the text with that many suggestions. With `adapt`, the model
+    learns from what it has scored, by settings that are tuned on the other text `tune`.
     """
-    reading = dataclasses.replace(reading, **convert_values(ReadSettings, settings))
-    return evaluate_all([model], text, context, top_k=top_k, reading=reading)[0]
+    given: dict[str, Any] = dict(settings)
+    own = {name: given.pop(name) for name in type_hints(AdaptSettings) if name in given}
+    reading = dataclasses.replace(reading, **convert_values(ReadSettings, given))
+    adapting = Adapting(own, tune, reading)
+    return evaluate_all([model], text, context, top_k=top_k, reading=reading, adapting=adapting)[0]

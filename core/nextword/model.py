@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextword import sampling, scoring, suggestion
+from nextword.adapting import Adapting, explain_adapting
 from nextword.errors import UserError
-from nextword.keywords.types import SamplingKeywords
+from nextword.keywords.types import AdaptKeywords, SamplingKeywords
 from nextword.query.primitives import Predictor
+from nextword.query.token_scorer import Text
 from nextword.query_settings import Sampling
 from nextword.safety.blocking import Block, BlockList
 from nextword.safety.capped import CappedModel
@@ -68,15 +70,44 @@ class LanguageModel(Predictor):
         return float(scoring.score(self, [line], "", True)[0])
 
     @overload
-    def score(self, lines: str, context: str = "", eos: bool = True) -> float: ...  # type: ignore[overload-overlap]
+    def score(  # type: ignore[overload-overlap]
+        self,
+        lines: str,
+        context: str = "",
+        eos: bool = True,
+        *,
+        tune: Text | None = None,
+        **adapting: Unpack[AdaptKeywords],
+    ) -> float: ...
     @overload
     def score(
-        self, lines: Iterable[str], context: str = "", eos: bool = True
+        self,
+        lines: Iterable[str],
+        context: str = "",
+        eos: bool = True,
+        *,
+        tune: Text | None = None,
+        **adapting: Unpack[AdaptKeywords],
     ) -> NDArray[np.float64]: ...
     def score(
-        self, lines: Iterable[str], context: str = "", eos: bool = True
+        self,
+        lines: Iterable[str],
+        context: str = "",
+        eos: bool = True,
+        *,
+        tune: Text | None = None,
+        **adapting: Unpack[AdaptKeywords],
     ) -> float | NDArray[np.float64]:
-        """The log-probability of each line after `context`, with its `</s>` if `eos`."""
+        """The log-probability of each line after `context`, with its `</s>` if `eos`.
+
+        With `adapt="cache"` or `"dynamic"`, the lines are one text, and a neural model learns from
+        what it has scored of it. The other settings are those of `nextword.evaluate`.
+        """
+        if adapting or tune is not None:
+            text = [lines] if isinstance(lines, str) else list(lines)
+            scores = self.explain(text, context, eos, per_token=False, tune=tune, **adapting)
+            totals = np.array([score.logprob for score in scores])
+            return totals.item() if isinstance(lines, str) else totals
         if isinstance(lines, str):
             if context or not eos:
                 return self.score([lines], context, eos).item()
@@ -88,9 +119,19 @@ class LanguageModel(Predictor):
         return scoring.score(self, lines, context, eos)
 
     def explain(
-        self, lines: Sequence[str], context: str = "", eos: bool = True, *, per_token: bool = True
+        self,
+        lines: Sequence[str],
+        context: str = "",
+        eos: bool = True,
+        *,
+        per_token: bool = True,
+        tune: Text | None = None,
+        **adapting: Unpack[AdaptKeywords],
     ) -> list[scoring.LineScore]:
         """`score`, with each line's counts and each token's surprisal and matched order."""
+        if adapting or tune is not None:
+            how = context, eos, per_token, Adapting(adapting, tune)
+            return next(explain_adapting(self, [lines], *how))[1]
         return scoring.explain(self, lines, context, eos, per_token)
 
     def rank(

@@ -24,6 +24,32 @@ class EvalSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class AdaptSettings(Settings):
+    """A setting's name begins with that of its method."""
+
+    adapt: Literal["cache", "dynamic"] | None = setting(
+        None, "let a neural model learn from the text, after it has scored each part"
+    )
+    cache_weight: float = setting(
+        0.15, "the cache's share of the probability", metavar="W", least=0, below=1
+    )
+    cache_sharpness: float = setting(
+        9.0, "how much the cache prefers similar states", metavar="S", least=0, most=40
+    )
+    cache_recency: float = setting(
+        0.7, "a cached token counts by its age to the power of -R", metavar="R", least=0, most=2
+    )
+    cache_window: int = setting(3000, "tokens in the cache", least=1, most=50_000)
+    dynamic_rate: float = setting(
+        1.0, "the size of a step, relative to the usual one", metavar="R", least=0, most=100
+    )
+    dynamic_decay: float = setting(
+        0.025, "how far each step returns to the stored weights", metavar="D", least=0, most=1
+    )
+    dynamic_segment: int = setting(20, "tokens between steps", least=1, most=1000)
+
+
+@dataclass(frozen=True, kw_only=True)
 class SuggestSettings(Settings):
     k: int = setting(5, "how many suggestions", metavar="N")
     prefix: str = setting("", "what has been typed of the next word", metavar="P")

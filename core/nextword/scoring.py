@@ -14,10 +14,11 @@ from nextword.executor import usable_cores
 from nextword.jit import allocating_kernel
 from nextword.query.primitives import Predictor
 from nextword.query.ranking import Ids, Logprobs
-from nextword.query.sentences import context_sentences, continuations
+from nextword.query.sentences import context_sentences, continuations, sentences_of
 from nextword.query.spacing import continuing_pieces
 from nextword.query.states import context_ids
 from nextword.query.subword_search import spells_words
+from nextword.query.token_scorer import TokenScorer
 from nextword.text.codec import Codec
 from nextword.text.tokenizers import Tokenizer
 from nextword.text.vocabulary import EOS
@@ -198,6 +199,21 @@ def explain_lazily(
     """
     model.mismatch_watch.see(lines)
     return _explain(model, _Scorer(model, context, eos, per_token)(lines), per_token)
+
+
+def explain_in_order(
+    model: Predictor, scorer: TokenScorer, lines: Sequence[str], per_token: bool
+) -> list[LineScore]:
+    """Score whole lines by a scorer that may learn from each, and so must read them in order."""
+    model.mismatch_watch.see(lines)
+    tokenizer = model.codec.tokenizer
+    groups = [sentences_of(tokenizer, [line]) for line in lines]
+    (ids, offsets, _, nats), logprobs, orders = scorer([part for own in groups for part in own])
+    spellings = ([t for part in own for t in (*tokenizer.tokenize(part), EOS)] for own in groups)
+    offsets = offsets[np.cumsum([0, *map(len, groups)])]
+    return list(
+        _explain(model, _Scored(ids, offsets, logprobs, orders, nats, spellings), per_token)
+    )
 
 
 def _explain(model: Predictor, scored: _Scored, per_token: bool) -> Iterator[LineScore]:

@@ -10,21 +10,46 @@ import nextword
 from nextword.errors import UserError
 from nextword.ngram.arpa import is_arpa_source
 from nextword.progress import note
-from nextword.query_settings import BLOCK_HELP, RAW_HELP, EvalSettings, Sampling, SuggestSettings
+from nextword.query_settings import (
+    BLOCK_HELP,
+    RAW_HELP,
+    AdaptSettings,
+    EvalSettings,
+    Sampling,
+    SuggestSettings,
+)
 from nextword.settings import to_dict
 from nextword.text.settings import ReadSettings
 from nextword_cli import options
 from nextword_cli.commands import speech
-from nextword_cli.flags import argument, command, flags_for, one_of, read_settings, switch
+from nextword_cli.flags import (
+    argument,
+    command,
+    field_names,
+    flags_for,
+    one_of,
+    read_settings,
+    switch,
+)
 from nextword_cli.printing import cell, print_json, print_lines, print_result, print_table
 
 if TYPE_CHECKING:
+    from nextword.adapting import Adapting
     from nextword.evaluation import Evaluation
     from nextword.model import LanguageModel
     from nextword.scoring import LineScore
 
 _RAW = switch("--raw", RAW_HELP)
 _BLOCK = argument("--block", "FILE", BLOCK_HELP)
+_ADAPTING = flags_for(AdaptSettings, title="adapting to the text")
+_TUNE_HELP = "with --adapt, first find the settings that are not given, on this other text"
+
+
+def _adapting(args: Namespace, tune: str | None, reading: ReadSettings) -> "Adapting":
+    from nextword.adapting import Adapting
+
+    given = {name: getattr(args, name) for name in field_names(AdaptSettings) if name in args}
+    return Adapting(given, tune, reading)
 
 
 @command(
@@ -32,6 +57,8 @@ _BLOCK = argument("--block", "FILE", BLOCK_HELP)
     options.ARPA_TOKENIZER,
     options.HELD_OUT_TEXT,
     flags_for(EvalSettings),
+    argument("--tune", "FILE", _TUNE_HELP),
+    _ADAPTING,
     options.JSON,
     options.READING,
 )
@@ -39,11 +66,17 @@ def eval_command(args: Namespace) -> None:
     from nextword.evaluation import evaluate_all
 
     settings, reading = read_settings(args, EvalSettings), read_settings(args, ReadSettings)
+    adapting = _adapting(args, args.tune, reading)
     # --tokenizer applies to the ARPA files. If there are none, pass it on for `load` to refuse.
     arpa = list(filter(is_arpa_source, args.model)) or args.model
     models = [nextword.load(name, args.tokenizer if name in arpa else None) for name in args.model]
     results = evaluate_all(
-        models, args.text, settings.context, top_k=settings.top_k, reading=reading
+        models,
+        args.text,
+        settings.context,
+        top_k=settings.top_k,
+        reading=reading,
+        adapting=adapting,
     )
     named = list(zip(args.model, results, strict=True))
     if args.json:
@@ -74,6 +107,8 @@ def _figure_rows(results: "Sequence[Evaluation]") -> list[list[str]]:
         row("unknown words", "oovs", ","),
         row("zero probability", "zero_probability_share", ".2%"),
     ]
+    if adaptation := results[0].adaptation:
+        rows.insert(0, ["adapted by", *[adaptation["adapt"]] * len(results)])
     shares = [result.matched_order_shares or {} for result in results]
     for order in sorted(set().union(*shares)):
         label = f"matched at order {order}" if order else "matched at no order"
@@ -100,12 +135,21 @@ def _figure_rows(results: "Sequence[Evaluation]") -> list[list[str]]:
         switch("--nbest", "rescore lines of ID SCORE TEXT; print each ID's best"),
     ),
     *speech.RESCORING,
+    argument(
+        "--tune",
+        ("FILE", "REFERENCES"),
+        f"{_TUNE_HELP}; with --nbest, the weights, on these other lists and their references",
+        nargs="+",
+    ),
+    _ADAPTING,
     options.JSON,
     options.READING,
 )
 def score_command(args: Namespace) -> None:
+    from nextword.adapting import explain_adapting
     from nextword.text.reading import read_lines
 
+    _settle_tune(args)
     for name in speech.RESCORING_FIELDS:
         if not args.nbest and getattr(args, name) is not None:
             raise UserError(f"--{name.replace('_', '-')} applies to n-best lists; add --nbest.")
@@ -115,6 +159,9 @@ def score_command(args: Namespace) -> None:
     reading = replace(read_settings(args, ReadSettings), keep_empty_lines=not args.rank)
     if args.nbest:
         reading = replace(reading, format="text", split_sentences=False)
+    adapting = _adapting(args, args.tune[0] if args.tune and not args.nbest else None, reading)
+    if adapting.method and (args.rank or args.nbest):
+        raise UserError("--adapt reads one text, not alternatives; leave out --rank and --nbest.")
     model = nextword.load(args.model, args.tokenizer)
     if not model.is_distribution:
         note(f"{args.model} is not a distribution: its scores rank, but are not probabilities.")
@@ -129,13 +176,22 @@ def score_command(args: Namespace) -> None:
     if args.rank:
         _rank(model, list(chain.from_iterable(batches)), args)
     else:
-        for lines in batches:
-            eos = args.eos is not False
-            scores = model.explain(lines, args.context, eos, per_token=args.per_token)
+        how = args.context, args.eos is not False, args.per_token, adapting
+        mark = {"adapt": adapting.method} if adapting.method else {}
+        for lines, scores in explain_adapting(model, batches, *how):
             if args.json:
-                print_json(score.to_dict() for score in scores)
+                print_json(score.to_dict() | mark for score in scores)
             else:
                 print_lines(chain.from_iterable(map(_as_text, lines, scores)))
+
+
+def _settle_tune(args: Namespace) -> None:
+    """--tune takes one file, or two with --nbest. One more is the file to score."""
+    wanted = 2 if args.nbest else 1
+    if args.tune and len(args.tune) == wanted + 1 and args.file == "-":
+        args.file = args.tune.pop()
+    if args.tune and len(args.tune) != wanted:
+        raise UserError("Give --tune FILE with --adapt, or --tune FILE REFERENCES with --nbest.")
 
 
 def _as_text(line: str, score: "LineScore") -> Iterator[str]:

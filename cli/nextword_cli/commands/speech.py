@@ -22,13 +22,9 @@ if TYPE_CHECKING:
 _ORACLE_HYPOTHESES = 10
 
 
-def _checking(inputs: str, condition: str = "") -> tuple[Argument, Argument]:
-    def tune(parser: Any) -> None:
-        text = f"{condition}first find the weights on these other utterances"
-        parser.add_argument("--tune", nargs=2, metavar=(inputs, "REFERENCES"), help=text)
-
+def _references(condition: str = "") -> Argument:
     text = f"{condition}print error rates against these lines of ID TEXT, and not the hypotheses"
-    return argument("--references", "FILE", text), tune
+    return argument("--references", "FILE", text)
 
 
 def _numbers(text: str) -> tuple[float, ...]:
@@ -38,12 +34,12 @@ def _numbers(text: str) -> tuple[float, ...]:
         raise UserError(f"score_weights={text}; give numbers with commas between them.") from None
 
 
-RESCORING_FIELDS = ("weight", "length_bonus", "score_weights", "references", "tune")
+RESCORING_FIELDS = ("weight", "length_bonus", "score_weights", "references")
 RESCORING = (
     argument("--weight", "W", "with --nbest, the model's weight (default: 1)", type=float),
     argument("--length-bonus", "B", "with --nbest, added per token (default: 0)", type=float),
     argument("--score-weights", "W,W", "with --nbest, a weight for each column (default: all 1)"),
-    *_checking("FILE", "with --nbest, "),
+    _references("with --nbest, "),
 )
 
 
@@ -55,7 +51,13 @@ RESCORING = (
     flags_for(DecodeSettings),
     argument("--hotwords", "FILE", "words and phrases to favour, one to a line"),
     argument("--nbest", "N", "print N lines of ID SCORE TEXT for each utterance", type=int),
-    *_checking("LOGITS"),
+    _references(),
+    argument(
+        "--tune",
+        ("LOGITS", "REFERENCES"),
+        "first find the weights on these other utterances",
+        nargs=2,
+    ),
     options.WORKERS,
     options.JSON,
     flags_for(ReadSettings, only=["encoding"]),

@@ -23,6 +23,21 @@ class ReadKeywords(TypedDict, total=False):
     split_sentences: bool
 
 
+class AdaptKeywords(TypedDict, total=False):
+    adapt: Literal["cache", "dynamic"] | None
+    cache_weight: float
+    cache_sharpness: float
+    cache_recency: float
+    cache_window: int
+    dynamic_rate: float
+    dynamic_decay: float
+    dynamic_segment: int
+
+
+class EvalKeywords(AdaptKeywords, ReadKeywords, total=False):
+    pass
+
+
 class PrepareKeywords(ReadKeywords, BeamKeywords, total=False):
     weight_field: str | None
     source_weights: Sequence[float]

@@ -16,9 +16,10 @@ from nextword.kinds import open_model
 from nextword.mixture.members import Member, shared_codec
 from nextword.mixture.weights import checked_weights
 from nextword.model import LanguageModel
-from nextword.query.primitives import State
+from nextword.query.primitives import Features, Learner, State
 from nextword.query.ranking import Among, Ids, Logprobs, Outlook, Ranker, best
-from nextword.query_settings import Sampling
+from nextword.query.token_scorer import TokenScorer
+from nextword.query_settings import AdaptSettings, Sampling
 from nextword.safety.blocking import BlockList, merged_lists
 from nextword.sampling import draw_from_rows
 from nextword.storage.facts import conforms
@@ -81,20 +82,42 @@ class MixtureModel(LanguageModel):
         return tuple(member.model.start() for member in self._members)
 
     def score_tokens(self, ids: Ids, offsets: NDArray[np.int64], state: State = None) -> Logprobs:
-        return self._blend(
-            [
-                member.restrict(member.model.score_tokens(member.own(ids), offsets, own), ids)
-                for member, own in self._paired(state)
-            ]
-        )
+        parts = [m.model.score_tokens(m.own(ids), offsets, own) for m, own in self._paired(state)]
+        return self._blend_members(parts, ids)
 
     def score_stream(self, ids: Ids, state: State) -> tuple[Logprobs, State]:
-        parts, states = [], []
-        for member, own in self._paired(state):
-            logprobs, after = member.model.score_stream(member.own(ids), own)
-            parts.append(member.restrict(logprobs, ids))
-            states.append(after)
-        return self._blend(parts), tuple(states)
+        found = [m.model.score_stream(m.own(ids), own) for m, own in self._paired(state)]
+        parts, states = zip(*found, strict=True)
+        return self._blend_members(parts, ids), states
+
+    def features(self, states: Sequence[State]) -> Features | None:
+        """Return those of the first member that has a network."""
+        for index, member in enumerate(self._members):
+            if (found := member.model.features([state[index] for state in states])) is not None:
+                return found
+        return None
+
+    def score_with_features(
+        self, ids: Ids, offsets: NDArray[np.int64] | None, state: State
+    ) -> tuple[Logprobs, Features | None, State]:
+        pairs = self._paired(state)
+        found = [m.model.score_with_features(m.own(ids), offsets, own) for m, own in pairs]
+        logprobs, features, states = zip(*found, strict=True)
+        first = next((own for own in features if own is not None), None)
+        return self._blend_members(logprobs, ids), first, states
+
+    def learner(self, settings: AdaptSettings, is_stream: bool) -> Learner | None:
+        """Each network learns from its own loss, and the weights of the mixture stay."""
+        learners = [model.learner(settings, is_stream) for model in self.models]
+        if not any(learners):
+            return None
+        scorers = [
+            (member, TokenScorer(member.model, "stream" if is_stream else "sentence", learner))
+            for member, learner in zip(self._members, learners, strict=True)
+        ]
+        return lambda ids, offsets: self._blend_members(
+            [scorer.logprobs(member.own(ids), offsets) for member, scorer in scorers], ids
+        )
 
     def read(self, state: State, ids: Ids) -> State:
         return tuple(member.model.read(own, member.own(ids)) for member, own in self._paired(state))
@@ -189,6 +212,10 @@ class MixtureModel(LanguageModel):
 
     def _paired(self, state: State) -> list[tuple[Member, State]]:
         return list(zip(self._members, state or [None] * len(self._members), strict=True))
+
+    def _blend_members(self, parts: Sequence[Logprobs], ids: Ids) -> Logprobs:
+        pairs = zip(self._members, parts, strict=True)
+        return self._blend([member.restrict(own, ids) for member, own in pairs])
 
     def _blend(self, parts: list[Logprobs]) -> Logprobs:
         with np.errstate(divide="ignore"):

@@ -13,10 +13,13 @@ from nextword.errors import UserError
 from nextword.model import LanguageModel
 from nextword.neural.config import NetworkConfig, stored_config
 from nextword.neural.devices import fit_threads_to_quota
+from nextword.neural.dynamic import DynamicScorer
 from nextword.neural.families import MissingCellError
 from nextword.neural.layers import State
 from nextword.neural.network import Network
+from nextword.query.primitives import Features, Learner
 from nextword.query.ranking import Ids, Logprobs
+from nextword.query_settings import AdaptSettings
 from nextword.storage.facts import NeuralFacts
 from nextword.storage.folder import FileEntry, Folder
 from nextword.storage.manifest import Stored
@@ -121,16 +124,41 @@ class NeuralModel(LanguageModel):
         self, ids: Ids, offsets: NDArray[np.int64], state: History | None = None
     ) -> Logprobs:
         logprobs = np.empty(len(ids), np.float32)
+        for places, features, targets in self._spans(ids, offsets, state or self._start):
+            logprobs[places] = self._score(features, targets)
+        return logprobs
+
+    def _spans(
+        self, ids: Ids, offsets: NDArray[np.int64], state: History
+    ) -> Iterator[tuple[NDArray[np.int64], Tensor, Tensor]]:
+        """Yield batches of tokens: their places, the features that predict them, and their ids."""
         lengths = np.diff(offsets)
         for spans in _like_lengths(lengths):
             steps = np.arange(lengths[spans[0]])[:, None]
             is_real = steps < lengths[spans]  # (time, lanes)
             places = np.where(is_real, offsets[spans] + steps, 0)
             tokens, real = self._tensor(ids[places]), torch.from_numpy(is_real).to(self._device)
-            for rows, features, _ in self._run(_stack([state or self._start] * len(spans)), tokens):
-                scores = self._score(features[real[rows]], tokens[rows][real[rows]])
-                logprobs[places[rows][is_real[rows]]] = scores
-        return logprobs
+            for rows, features, _ in self._run(_stack([state] * len(spans)), tokens):
+                yield places[rows][is_real[rows]], features[real[rows]], tokens[rows][real[rows]]
+
+    def features(self, states: Sequence[History]) -> Features:
+        return torch.cat([state.features for state in states]).cpu().numpy()
+
+    def score_with_features(
+        self, ids: Ids, offsets: NDArray[np.int64] | None, state: History
+    ) -> tuple[Logprobs, Features, History]:
+        tokens = self._tensor(ids)
+        found = state.features.new_empty(len(ids), state.features.shape[1])
+        if offsets is None:
+            for rows, features, after in self._run(state, tokens[:, None]):
+                found[rows], state = features[:, 0], after
+        else:
+            for places, features, _ in self._spans(ids, offsets, state):
+                found[self._tensor(places)] = features
+        return self._score(found, tokens), found.cpu().numpy(), state
+
+    def learner(self, settings: AdaptSettings, is_stream: bool) -> Learner:
+        return DynamicScorer(self.network, settings, is_stream)
 
     def score_stream(self, ids: Ids, state: History) -> tuple[Logprobs, History]:
         logprobs, tokens = np.empty(len(ids), np.float32), self._tensor(ids)[:, None]

@@ -121,7 +121,8 @@ class Network(nn.Module):
     def _embed(self, ids: Tensor) -> Tensor:
         flat = ids.flatten()
         # With tied weights, a sparse gradient is added into the output layer's dense one.
-        is_sparse = self.config.tied and self.output.is_sparse
+        # Outside training, only dynamic evaluation takes one, and it updates single rows.
+        is_sparse = not self.training or (self.config.tied and self.output.is_sparse)
         vectors = nn.functional.embedding(flat, self.embedding, sparse=is_sparse)
         if self.training and self.config.embedding_dropout:
             kept = dropout_mask((len(self.embedding), 1), self.config.embedding_dropout, vectors)

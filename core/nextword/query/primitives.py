@@ -1,7 +1,7 @@
 """The calls on ids and states that each family of model supplies. Queries are built on them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,11 +13,14 @@ from nextword.query import ranking
 from nextword.query.mismatch import MismatchWatch
 from nextword.query.ranking import Among, Ids, Logprobs
 from nextword.query.states import RecentStates, context_ids
+from nextword.query_settings import AdaptSettings
 from nextword.safety.blocking import NOTHING, BlockList
 from nextword.text.codec import Codec
 from nextword.text.vocabulary import Vocabulary
 
 State = Any  # a history in its family's own form; never changed in place, so safe to share
+Features = NDArray[np.float32]  # (tokens, width): what a network's output layer reads
+Learner = Callable[[Ids, NDArray[np.int64]], Logprobs]  # scores a text's next spans, and adapts
 
 _SCORES_PER_BATCH = 1 << 24
 _LEAST_BATCH = 4  # with fewer contexts, a batched step is slower than reading each alone
@@ -148,7 +151,40 @@ class Predictor(ABC):
         """
         return None
 
+    def features(self, states: Sequence[State]) -> Features | None:
+        """Return what predicts the token after each state; None for a model without a network."""
+        return None
+
+    def score_with_features(
+        self, ids: Ids, offsets: NDArray[np.int64] | None, state: State
+    ) -> tuple[Logprobs, Features | None, State]:
+        """Return `score_tokens`, `features_along` and `state`. A network needs only one pass.
+
+        Without `offsets`, score a stream, and return the state after it.
+        """
+        if offsets is None:
+            logprobs, after = self.score_stream(ids, state)
+            return logprobs, self.features_along(ids, np.array([0, len(ids)]), state), after
+        logprobs = self.score_tokens(ids, offsets, state)
+        return logprobs, self.features_along(ids, offsets, state), state
+
+    def learner(self, settings: AdaptSettings, is_stream: bool) -> Learner | None:
+        """Return a scorer by dynamic evaluation; None for a model without trainable weights."""
+        return None
+
     # These are built on the methods above.
+
+    def features_along(self, ids: Ids, offsets: NDArray[np.int64], state: State) -> Features | None:
+        """Return the features that predict each token. Each span starts from `state`."""
+        if (first := self.features([state])) is None:
+            return None
+        found, places, ends = first.repeat(len(ids), 0), offsets[:-1], offsets[1:]
+        states = [state] * len(places)
+        while len(rows := np.flatnonzero(places + 1 < ends)):
+            states = self.advance([states[row] for row in rows], ids[places[rows]])
+            places, ends = places[rows] + 1, ends[rows]
+            found[places] = self.features(states)
+        return found
 
     def state_after(self, context: str = "") -> State:
         """Return the state after raw text. A neural model reuses those of recent contexts."""

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextword.errors import UserError, unknown_name
-from nextword.query.primitives import Predictor
-from nextword.query.ranking import Logprobs
+from nextword.query.primitives import Learner, Predictor
+from nextword.query.ranking import Ids, Logprobs
 from nextword.query_settings import Context
 from nextword.storage.folder import PathLike
 from nextword.text.codec import Encoded
@@ -38,18 +38,29 @@ def sentence_batches(text: Text, reading: ReadSettings = ReadSettings()) -> Iter
 
 
 class TokenScorer:
-    """Scores a text's batches in their order, carrying the state on if the context is `stream`."""
+    """Scores a text's batches in their order, carrying the state on if the context is `stream`.
 
-    def __init__(self, model: Predictor, context: Context) -> None:
+    With a `learner`, the scores are that one's.
+    """
+
+    def __init__(self, model: Predictor, context: Context, learner: Learner | None = None) -> None:
         if context not in get_args(Context):
             raise unknown_name("context", context, get_args(Context))
-        self._model, self._state = model, model.start()
+        self._model, self._state, self._learner = model, model.start(), learner
         self._is_stream = context == "stream" and model.carries_state
 
     def __call__(self, lines: Sequence[str]) -> tuple[Encoded, Logprobs, NDArray[np.uint8] | None]:
         """Return the tokens, their scores, and their matched orders if the model has n-grams."""
         encoded = self._model.codec.encode(lines)
+        spans = encoded.ids, encoded.offsets
+        if self._is_stream or self._learner:
+            return encoded, self.logprobs(*spans), self._model.matched_orders(*spans)
+        return encoded, *self._model.score_with_orders(*spans)
+
+    def logprobs(self, ids: Ids, offsets: NDArray[np.int64]) -> Logprobs:
+        if self._learner:
+            return self._learner(ids, offsets)
         if not self._is_stream:
-            return encoded, *self._model.score_with_orders(encoded.ids, encoded.offsets)
-        logprobs, self._state = self._model.score_stream(encoded.ids, self._state)
-        return encoded, logprobs, self._model.matched_orders(encoded.ids, encoded.offsets)
+            return self._model.score_tokens(ids, offsets)
+        logprobs, self._state = self._model.score_stream(ids, self._state)
+        return logprobs

@@ -59,9 +59,12 @@ class Int8Model(LanguageModel):
         return state
 
     def next_logprobs(self, states: Sequence[Floats]) -> Logprobs:
-        logprobs = self._network.output.logprobs(self._network.features(np.array(states)))
+        logprobs = self._network.output.logprobs(self.features(states))
         logprobs[:, self.vocabulary.bos_id] = -np.inf
         return logprobs
+
+    def features(self, states: Sequence[Floats]) -> Floats:
+        return self._network.features(np.array(states))
 
     def score_stream(self, ids: Ids, state: Floats) -> tuple[Logprobs, Floats]:
         logprobs = np.empty(len(ids), np.float32)

@@ -1,5 +1,6 @@
 """Output layers: from (tokens, width) features to probabilities over the vocabulary."""
 
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -18,6 +19,8 @@ from nextword.neural.softmax.losses import (
 )
 
 NEVER = -1e4  # a word with this bias has a probability, and so a gradient, of exactly 0
+# The rows of the tokens that a layer serves, their inputs, its weight and bias, and their classes.
+Layer = tuple[slice | Tensor, Tensor, Tensor, Tensor, Tensor]
 
 
 class Softmax(nn.Module):
@@ -44,6 +47,10 @@ class Softmax(nn.Module):
 
     def loss(self, features: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Return what `cross_entropy` does, for this layer."""
+        raise NotImplementedError
+
+    def layers_for(self, features: Tensor, targets: Tensor) -> Iterator[Layer]:
+        """Yield the plain softmax layers whose losses add up to those of the targets."""
         raise NotImplementedError
 
 
@@ -75,6 +82,9 @@ class FullSoftmax(Softmax):
 
     def loss(self, features: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         return cross_entropy(features, self.weight, self.bias, targets, weights)
+
+    def layers_for(self, features: Tensor, targets: Tensor) -> Iterator[Layer]:
+        yield slice(None), features * self.scale, self.weight, self.bias * self.scale, targets
 
 
 class AdaptiveSoftmax(Softmax):
@@ -169,6 +179,14 @@ class AdaptiveSoftmax(Softmax):
             )
             loss, losses = loss + part, losses.index_add(0, members, own * is_real)
         return loss, losses
+
+    def layers_for(self, features: Tensor, targets: Tensor) -> Iterator[Layer]:
+        features, head = self._widen(features), self.clusters.head
+        classes, tails = self._split(targets)
+        yield slice(None), features, head.weight, head.bias, classes
+        for (narrow, words), members, places in tails:
+            bias = features.new_zeros(len(words.weight))
+            yield members, narrow(features[members]), words.weight, bias, places
 
     def _aligned(self, dtype: torch.dtype, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         """Pad the classes to a multiple of 16 for a GPU, whose fastest products need that."""
