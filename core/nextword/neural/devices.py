@@ -52,22 +52,22 @@ class PackedProduct:
 
 
 def step_product(
-    weight: Tensor, steps: int, lanes: int, bias: Tensor | None = None
-) -> Callable[[Tensor, Tensor | None], Tensor]:
-    """Return a function that gives `inputs @ weight.T + bias`, in its second argument if any."""
-    if packed := packed_for_steps(weight, steps, lanes, bias):
-        return lambda inputs, out: packed(inputs) if out is None else out.copy_(packed(inputs))
+    weight: Tensor, steps: int, lanes: int, bias: Tensor | None = None, *, adds: bool = False
+) -> Callable[[Tensor, Tensor], Tensor]:
+    """Return a function of (inputs, out) that sets `out` to `inputs @ weight.T + bias`.
+
+    With `adds`, it adds the product to `out` instead. The weight is packed for oneDNN, if there are
+    enough steps and lanes to repay the cost.
+    """
+    if steps >= 16 and lanes >= 4 and has_onednn(weight):
+        packed = PackedProduct(weight.contiguous(), bias, rows=lanes)
+        return lambda inputs, out: (out.add_ if adds else out.copy_)(packed(inputs))
+    transposed = weight.T
+    if adds:
+        return lambda inputs, out: out.addmm_(inputs, transposed)
     if bias is None:
-        return lambda inputs, out: torch.mm(inputs, weight.T, out=out)
-    return lambda inputs, out: torch.addmm(bias, inputs, weight.T, out=out)
-
-
-def packed_for_steps(
-    weight: Tensor, steps: int, lanes: int, bias: Tensor | None = None
-) -> PackedProduct | None:
-    """Pack the weight for oneDNN, if there are enough steps and lanes to repay the cost."""
-    is_worth_it = steps >= 16 and lanes >= 4 and has_onednn(weight)
-    return PackedProduct(weight.contiguous(), bias, rows=lanes) if is_worth_it else None
+        return lambda inputs, out: torch.mm(inputs, transposed, out=out)
+    return lambda inputs, out: torch.addmm(bias, inputs, transposed, out=out)
 
 
 def is_faster_by_onednn(left: Tensor) -> bool:

@@ -6,14 +6,29 @@ last two values, which lie side by side so that this takes one product. `recurre
 other tensors.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from nextword.neural.devices import kernels_for, multiply_into, step_product
 from nextword.neural.recurrence import step_tensors
+
+
+class Rounds(Protocol):
+    """A device's rounds over one window, built from (factors, inputs, reads, joined)."""
+
+    def forward(self, step: int) -> None:
+        """Fill this step of `joined` with the last two values, from `inputs` and `reads`."""
+
+    def bind_backward(
+        self, d_joined: Tensor, d_inputs: Tensor, d_read: Tensor
+    ) -> Callable[[int], None]:
+        """Return a function that turns a step's `d_joined` into its `d_inputs` and `d_read`."""
+
+    def factor_gradients(self) -> list[Tensor]:
+        """Call this after every step's backward pass."""
 
 
 def fused_mogrifier(
@@ -32,39 +47,25 @@ def fused_mogrifier(
     return _Mogrifier.apply(cell, inputs.contiguous(), weight, bias, *carried, *factors)
 
 
-def _values(inputs: Tensor, reads: Tensor, joined: Tensor, rounds: int) -> list[Tensor]:
-    """Return the (time, lanes, width) tensors v, of which the last two are parts of `joined`."""
-    first = [inputs, reads[:-1]]
-    last = joined.split([part.shape[2] for part in first], 2)
-    values = first + [torch.empty_like(first[at % 2]) for at in range(2, rounds)]
-    return values + [last[at % 2] for at in range(len(values), rounds + 2)]
-
-
 class _Mogrifier(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, cell: str, inputs: Tensor, weight: Tensor, bias: Tensor,
         hidden: Tensor, memory: Tensor, keep: Tensor, mask: Tensor, *factors: Tensor,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
-        (steps, lanes, width), rounds = inputs.shape, len(factors) // 2
+        steps, lanes, _ = inputs.shape
         outputs, reads, memories = step_tensors(inputs, hidden, memory, keep, mask)
         gates, joined = (inputs.new_empty(steps, lanes, size) for size in weight.shape)
-        values = _values(inputs, reads, joined, rounds)
-        chances = [inputs.new_empty(value.shape) for value in values[2:]]  # the sigmoids' values
-        mogrify = kernels_for(inputs, "rounds").bind_forward(factors, values, chances)
+        rounds: Rounds = kernels_for(inputs, "rounds").Rounds(factors, inputs, reads, joined)
         advance = kernels_for(inputs, "cells").bind(
             f"{cell}_forward", gates, memories, keep, mask, outputs, reads
         )
         product = step_product(weight, steps, lanes, bias)
         for step in range(steps):
-            mogrify(step)
-            if rounds == 1:  # no round has written the state
-                joined[step, :, width:] = reads[step]
+            rounds.forward(step)
             product(joined[step], gates[step])
             advance(step)
-        ctx.save_for_backward(
-            weight, gates, joined, memories, keep, mask, *values, *chances, *factors
-        )
+        ctx.save_for_backward(inputs, weight, gates, joined, memories, keep, mask)
         ctx.cell, ctx.rounds = cell, rounds
         ctx.mark_non_differentiable(last_memory := memories[-1].clone())
         return outputs, last_memory
@@ -72,30 +73,19 @@ class _Mogrifier(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_outputs: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        weight, gates, joined, memories, keep, mask, *rest = ctx.saved_tensors
-        rounds, (steps, lanes, _) = ctx.rounds, gates.shape
-        values, chances = rest[: rounds + 2], rest[rounds + 2 : -2 * rounds]
-        factors = rest[-2 * rounds :]
-        d_gates, d_inputs = torch.empty_like(gates), torch.empty_like(values[0])
-        d_logits, d_joined = [torch.empty_like(c) for c in chances], torch.empty_like(joined[0])
-        d_read, d_memory = torch.zeros_like(values[1][0]), torch.zeros_like(memories[0])
+        inputs, weight, gates, joined, memories, keep, mask = ctx.saved_tensors
+        d_gates, d_joined, d_inputs = map(torch.empty_like, (gates, joined[0], inputs))
+        d_read, d_memory = gates.new_zeros(mask.shape), torch.zeros_like(memories[0])
         gradients = (d_outputs.contiguous(), d_read, d_memory, d_gates)
         retreat = kernels_for(gates, "cells").bind(
             f"{ctx.cell}_backward", gates, memories, keep, mask, *gradients
         )
-        unmogrify = kernels_for(gates, "rounds").bind_backward(
-            factors, values, chances, d_logits, d_joined, d_inputs, d_read
-        )
-        product = step_product(weight.T, steps, lanes)
-        for step in reversed(range(steps)):
+        undo_rounds = ctx.rounds.bind_backward(d_joined, d_inputs, d_read)
+        product = step_product(weight.T, *gates.shape[:2])
+        for step in reversed(range(len(gates))):
             retreat(step)
             product(d_gates[step], d_joined)
-            unmogrify(step)
-        d_gates, d_factors = d_gates.flatten(0, 1), []
-        for down, up, source, d_logit in zip(
-            factors[::2], factors[1::2], values[1:], d_logits, strict=False
-        ):
-            source, d_logit = source.flatten(0, 1), d_logit.flatten(0, 1)
-            d_factors += [(d_logit @ up).T @ source, d_logit.T @ (source @ down.T)]
+            undo_rounds(step)
+        d_gates, d_factors = d_gates.flatten(0, 1), ctx.rounds.factor_gradients()
         d_weight = multiply_into(torch.empty_like(weight), d_gates.T, joined.flatten(0, 1))
         return None, d_inputs, d_weight, d_gates.sum(0), None, None, None, None, *d_factors

@@ -11,13 +11,7 @@ import torch
 from torch import Tensor
 
 from nextword.neural.config import NetworkConfig
-from nextword.neural.devices import (
-    has_triton,
-    kernels_for,
-    multiply_into,
-    packed_for_steps,
-    step_product,
-)
+from nextword.neural.devices import has_triton, kernels_for, multiply_into, step_product
 
 
 def can_fuse(config: NetworkConfig, inputs: Tensor) -> bool:
@@ -74,12 +68,9 @@ class _Recurrence(torch.autograd.Function):
         cell = kernels_for(gates, "cells").bind(
             f"{family}_forward", gates, memories, keep, mask, outputs, reads, *apart
         )
-        transposed, packed = weight.T, packed_for_steps(weight, *gates.shape[:2])
+        add_product = step_product(weight, *gates.shape[:2], adds=True)
         for step, (sums, read) in enumerate(zip([gates, *apart][-1], reads, strict=False)):
-            if packed:
-                sums.add_(packed(read))
-            else:
-                sums.addmm_(read, transposed)
+            add_product(read, sums)
             cell(step)
         ctx.save_for_backward(gates, weight, memories, reads, keep, mask, *apart)
         ctx.family = family

@@ -158,15 +158,20 @@ def test_a_wide_mogrifier_on_a_gpu_gives_the_gradients_of_plain_float64(lanes, d
         assert (value - expected[name]).norm() <= tolerance * expected[name].norm(), name
 
 
-def test_products_wide_enough_for_onednn_give_the_gradients_of_plain_float64(monkeypatch):
+@pytest.mark.parametrize(("rounds", "tolerance"), [(0, 1e-5), (4, 1e-4)])
+def test_products_wide_enough_for_onednn_and_threads_give_the_gradients_of_plain_float64(
+    rounds, tolerance, threads, monkeypatch
+):
+    threads(3)
+    monkeypatch.setattr("nextword.neural.cpu.rounds.share_count", lambda _: 3)
     monkeypatch.setattr("nextword.neural.devices._HAS_AVX512", True)  # oneDNN also runs without it
-    recipe = Recipe(hidden_dim=70, layers=2, init_range=0.1)
+    recipe = Recipe(hidden_dim=70, layers=2, init_range=0.1, mogrifier_rounds=rounds)
     network, ids = Network(recipe, 90, BOS, EOS), random_ids(21, 7)
     initialise(network, recipe, torch.ones(90), seed=0)
     expected = gradients(copy.deepcopy(network).double(), ids, plain=True)
     monkeypatch.setattr(losses, "row_blocks", lambda *_: [slice(0, 70), slice(70, 140)])
     for name, value in gradients(network, ids).items():
-        assert (value - expected[name]).norm() <= 1e-5 * expected[name].norm(), name
+        assert (value - expected[name]).norm() <= tolerance * expected[name].norm(), name
 
 
 @on_each_device

@@ -38,7 +38,7 @@ def _gather(
 
 
 @helper
-def _store_all(target: Any, source: Any) -> None:
+def store_all(target: Any, source: Any) -> None:
     for index in range(len(target)):
         store(target, index, source[index])
 
@@ -106,7 +106,7 @@ def _lstm_backward(
             forget_gate[unit] = d * held * f * (F32(1) - f)
             candidate[unit] = d * (F32(1) - f if at_cap else i) * (F32(1) - g * g)
             d_cell[unit] = d * f * kept
-        _store_all(d_gates[step, lane], active)
+        store_all(d_gates[step, lane], active)
 
 
 @helper
@@ -155,9 +155,9 @@ def _gru_backward(
         for unit in range(units):
             d_hidden[unit] = candidate[unit] * reset[unit]
             reset[unit] = d_hidden[unit] * load(read, unit) * (F32(1) - reset[unit])
-        _store_all(d_gates[step, lane], active)
-        _store_all(d_recurrent[step, lane, : 2 * units], active)
-        _store_all(d_recurrent[step, lane, 2 * units :], d_hidden)
+        store_all(d_gates[step, lane], active)
+        store_all(d_recurrent[step, lane, : 2 * units], active)
+        store_all(d_recurrent[step, lane, 2 * units :], d_hidden)
 
 
 @kernel

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="no-untyped-def"
-"""One time step of a Mogrifier's rounds in Triton; `mogrifier` gives the formula and the shapes.
+"""A Mogrifier's rounds in Triton; `mogrifier` gives the formula.
 
 A step is bound by the number of its kernels. So each round's two matrices are multiplied out once
 for all steps, and one kernel computes both a round's product and its gate. Every tensor that a
@@ -15,42 +15,51 @@ import triton.language as tl
 from torch import Tensor
 
 
-def bind_forward(
-    factors: Sequence[Tensor], values: list[Tensor], chances: list[Tensor]
-) -> Callable[[int], None]:
-    """Return a function that fills one step of `values[2:]` and of `chances`."""
-    matrices = [down.T @ up.T for down, up in zip(factors[::2], factors[1::2], strict=True)]
+class Rounds:
+    def __init__(
+        self, factors: Sequence[Tensor], inputs: Tensor, reads: Tensor, joined: Tensor
+    ) -> None:
+        self._pairs = list(zip(factors[::2], factors[1::2], strict=True))
+        self._transposed = [down.T @ up.T for down, up in self._pairs]
+        first, rounds = [inputs, reads[:-1]], len(self._pairs)
+        self._last = joined.split([part.shape[2] for part in first], 2)
+        self._values = first + [torch.empty_like(first[at % 2]) for at in range(2, rounds)]
+        self._values += [self._last[at % 2] for at in range(len(self._values), rounds + 2)]
+        self._chances = [inputs.new_empty(value.shape) for value in self._values[2:]]
 
-    def run(step: int) -> None:
-        for at, matrix in enumerate(matrices):
-            before, source, after = (value[step] for value in values[at : at + 3])
-            _launch(_gate, source, matrix, len(matrix), before, after, chances[at][step])
+    def forward(self, step: int) -> None:
+        for at, matrix in enumerate(self._transposed):
+            before, source, after = (value[step] for value in self._values[at : at + 3])
+            _launch(_gate, source, matrix, len(matrix), before, after, self._chances[at][step])
+        if len(self._pairs) == 1:  # no round has written the state
+            self._last[1][step] = self._values[1][step]
 
-    return run
+    def bind_backward(
+        self, d_joined: Tensor, d_inputs: Tensor, d_read: Tensor
+    ) -> Callable[[int], None]:
+        """One kernel adds what the next round passes back to a value, and undoes its gate."""
+        matrices = [up @ down for down, up in self._pairs]
+        d_values = d_joined.split([d_inputs.shape[2], d_read.shape[1]], 1)
+        self._d_logits = d_logits = [torch.empty_like(chance) for chance in self._chances]
 
+        def run(step: int) -> None:
+            passed = d_logits[-1][step], matrices[-1], 0  # nothing, as no round follows the last
+            for at in reversed(range(len(matrices))):
+                d_after, d_logit = d_values[at % 2], d_logits[at][step]
+                d_before = d_after if at else d_inputs[step]
+                gate = self._values[at + 2][step], self._chances[at][step], d_logit
+                _launch(_ungate, *passed, d_after, d_before, *gate)
+                passed = d_logit, matrices[at], len(matrices[at])
+            _launch(_add_product, *passed, d_values[1], d_read)
 
-def bind_backward(
-    factors: Sequence[Tensor], values: list[Tensor], chances: list[Tensor],
-    d_logits: list[Tensor], d_joined: Tensor, d_inputs: Tensor, d_read: Tensor,
-) -> Callable[[int], None]:  # fmt: skip
-    """Return a function that turns `d_joined` into `d_read` and one step of the other gradients.
+        return run
 
-    One kernel adds what the following round passes back to a value, and undoes the value's gate.
-    """
-    matrices = [up @ down for down, up in zip(factors[::2], factors[1::2], strict=True)]
-    d_values = d_joined.split([d_inputs.shape[2], d_read.shape[1]], 1)
-
-    def run(step: int) -> None:
-        passed = d_logits[-1][step], matrices[-1], 0  # nothing, as no round follows the last
-        for at in reversed(range(len(matrices))):
-            d_after, d_logit = d_values[at % 2], d_logits[at][step]
-            d_before = d_after if at else d_inputs[step]
-            gate = values[at + 2][step], chances[at][step], d_logit
-            _launch(_ungate, *passed, d_after, d_before, *gate)
-            passed = d_logit, matrices[at], len(matrices[at])
-        _launch(_add_product, *passed, d_values[1], d_read)
-
-    return run
+    def factor_gradients(self) -> list[Tensor]:
+        gradients = []
+        for at, (down, up) in enumerate(self._pairs):
+            source, d_logit = self._values[at + 1].flatten(0, 1), self._d_logits[at].flatten(0, 1)
+            gradients += [(d_logit @ up).T @ source, d_logit.T @ (source @ down.T)]
+        return gradients
 
 
 def _launch(kernel: Any, source: Tensor, matrix: Tensor, depth: int, *tensors: Tensor) -> None:
