@@ -1,65 +1,30 @@
 """Files as people have them: each is read rightly, or refused with flags that read it rightly."""
 
 import gzip
-import json
 import random
 import re
-import shlex
-import textwrap
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
-import nextword
 from nextword.errors import UserError
-from nextword.executor import ThreadExecutor
-from nextword.nbest import rescore_lists
 from nextword.ngram.counting.count_files import is_count_file
 from nextword.text.reading import all_lines
 from nextword.text.settings import ReadSettings
-from nextword_pipelines.ngram import build_ngram
-from nextword_pipelines.prepare import PrepareSettings, prepare
-from ngram_oracle import count_ngrams
+from nextword_pipelines.prepare import PrepareSettings
+from real_files import (
+    REPEATED,
+    RNG,
+    TEXTS,
+    assert_same,
+    clean_model,
+    each,
+    first_remedy,
+    model_of,
+)
 from text_support import write
-
-WORDS = re.findall(r"\w+", "we they opened closed the a door window slowly and then left said")
-RNG = random.Random(0)
-TEXTS = list(dict.fromkeys(" ".join(RNG.choices(WORDS, k=RNG.randrange(2, 9))) for _ in range(220)))
-WEIGHTS = [int(RNG.paretovariate(1)) for _ in TEXTS]
-REPEATED = [text for text, weight in zip(TEXTS, WEIGHTS, strict=True) for _ in range(weight)]
-ONE_THREAD = ThreadExecutor(1)
-
-
-def each(form, texts=TEXTS):
-    """Fill `form` with each text, its number `i`, a time `t` and its weight `w`."""
-    return [
-        form.format(text, i=i + 1, t=f"00:{i // 60:02}:{i % 60:02}", w=WEIGHTS[i])
-        for i, text in enumerate(texts)
-    ]
-
-
-def model_of(source, out="model", **options):
-    settings = PrepareSettings(tokenizer="whitespace", **options)
-    return build_ngram(source, out, None, settings, executor=ONE_THREAD)
-
-
-def assert_same(model, expected):
-    assert list(model.vocabulary) == list(expected.vocabulary)
-    assert model.score(TEXTS) == pytest.approx(expected.score(TEXTS))
-
-
-def clean_model(lines):
-    return model_of(write("clean.txt", lines), "clean", format="text")
-
-
-def first_remedy(error):
-    """Return the settings that the first flags of a message stand for."""
-    flags = re.search(r"give ((?:--[a-z-]+ (?:'[^']*'|[\w-]+) ?)+)", str(error))[1]
-    words = shlex.split(flags)
-    return {key[2:].replace("-", "_"): value for key, value in zip(*[iter(words)] * 2, strict=True)}
-
 
 READ = {
     "a.srt": each("{i}\r\n{t},000 --> {t},900\r\n<i>{}</i>\r\n\r"),
@@ -242,76 +207,6 @@ def test_remove_applies_to_each_line_in_any_format_and_chunk():
         ReadSettings(remove="(")
 
 
-COUNTS = count_ngrams(TEXTS, 3)
-UNIGRAMS = {gram: count for gram, count in COUNTS.items() if len(gram) == 1 and gram != ("</s>",)}
-
-
-def listing(form, counts=COUNTS):
-    return [form.format(" ".join(gram), count) for gram, count in counts.items()]
-
-
-@pytest.mark.parametrize(
-    ("name", "header", "form"),
-    [
-        ("a.txt", [], "{} {}"),
-        ("a.txt", [], "{1} {0}"),
-        ("a.tsv", [], "{}\t{}"),
-        ("a.txt", ["word count"], "{} {}"),
-        ("a.csv", ["Our words,", "Word,Frequency"], "{},{}"),
-        ("a.csv", ["ngram;freq"], "{};{}.0"),
-    ],
-)
-def test_a_word_frequency_list_is_counts(name, header, form):
-    expected = model_of(write("a.counts", listing("{}\t{}", UNIGRAMS)), "expected")
-    assert_same(model_of(write(name, header + listing(form, UNIGRAMS))), expected)
-    with pytest.raises(UserError, match=r"--weight-field|--text-field"):
-        prepare(name, "data", executor=ONE_THREAD)
-
-
-def test_counts_by_year_are_refused_and_then_added_up():
-    rows = listing("{}\t1999\t{}\t1") + listing("{}\t2000\t0\t1")
-    with pytest.raises(UserError, match=r"--weight-field 2 or 3 or 4.*--format counts"):
-        model_of(write("books", rows))
-
-    model = model_of("books", format="counts", text_field="1", weight_field="3")
-    assert_same(model, model_of(write("a.counts", listing("{}\t{}")), "expected"))
-
-
-@pytest.mark.parametrize("noise", ["{}\t{}", "{}\t{:.7f}", "{}\t{:e}"])
-def test_count_files_by_order_make_one_model(noise):
-    for order in 1, 2, 3:
-        rough = {
-            g: n + (-1e-6 if "." in noise else 0) for g, n in COUNTS.items() if len(g) == order
-        }
-        rows = [row.replace("<s>", "<S>").replace("</s>", "</S>") for row in listing(noise, rough)]
-        write(f"web/{order}gms/part-0", rows[::2]), write(f"web/{order}gms/part-1", rows[1::2])
-    expected = model_of(write("a.counts", listing("{}\t{}")), "expected")
-
-    assert_same(model_of("web"), expected)
-    assert_same(model_of(sorted(Path("web").glob("*/*"))), expected)
-
-
-def test_counts_with_commas_and_no_header_take_the_format():
-    expected = model_of(write("a.counts", listing("{}\t{}", UNIGRAMS)), "expected")
-    write("web/f.txt", listing("{},{}", UNIGRAMS)), write("web/README", ["Our counts."])
-
-    assert_same(model_of("web", format="counts"), expected)
-    assert_same(model_of("web", format="counts", text_field="1", weight_field="2"), expected)
-
-
-def test_a_header_with_other_columns_is_not_that_of_counts():
-    write("a.csv", ["text,tokens,count", *each("{},3,{w}")])
-    assert_same(model_of("a.csv", weight_field="count"), clean_model(REPEATED))
-    with pytest.raises(UserError, match="--weight-field 'count'"):
-        model_of("a.csv")
-    assert "words" in model_of(write("a.txt", ["word count", "how to count words"])).vocabulary
-
-
-def test_a_count_column_is_known_even_with_an_odd_cell():
-    with pytest.raises(UserError, match="--weight-field 'count'"):
-        model_of(write("a.csv", ["query,count", "weather today,9000", "weather vane,NULL"]))
-
-
 def test_ids_show_in_a_folder_with_a_line_to_a_file():
     for at, line in enumerate(each("utt{i} {}")[:9]):
         write(f"c/{at}.txt", [line])
@@ -339,115 +234,6 @@ def test_the_lines_to_exclude_may_be_clean_or_in_the_form_of_the_corpus(form, op
     exclude = write("x.txt", ["a secret"] if is_clean else lines[:1])
 
     assert "secret" not in model_of(write("a.txt", lines), exclude=exclude, **options).vocabulary
-
-
-def test_a_pronouncing_dictionary_gives_its_words():
-    entries = [";;; a comment", "DOOR  D AO1 R", "THE  DH AH0", "THE(1)  DH IY0", "A\t1.0\tAH0"]
-    words = write("lexicon.txt", [*entries, "A\t0.4\tEY1", "DEAR  D IY0 R"])
-    settings = PrepareSettings(vocabulary=words, lowercase=True)
-    dataset = prepare(write("a.txt", TEXTS), "data", settings, executor=ONE_THREAD)
-
-    assert list(dataset.codec.vocabulary) == ["door", "the", "a", "dear", "<unk>", "<s>", "</s>"]
-
-
-def test_only_a_saved_data_set_loses_its_state_json(capsys):
-    for name in "city", "state":
-        write(f"c/{name}.json", [json.dumps({"text": name})])
-    assert all_lines("c") == ["city", "state"]
-
-    write("c/dataset_info.json", ["{}"])
-    assert all_lines("c") == ["city"]
-    assert "state.json" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("odd", ["test.txt", "dev.notes.txt"])
-def test_one_essay_with_the_name_of_a_split_is_trained_on(odd):
-    for name in "a.txt", "b.txt", odd:
-        write(f"c/{name}", ["an essay"])
-
-    assert prepare("c", "data", executor=ONE_THREAD).sentences("train") == 3
-
-
-def test_the_jobs_agree_on_what_a_folder_holds(cli):
-    for split, lines in ("train", TEXTS), ("valid", ["only valid"]), ("test", ["only test"]):
-        write(f"c/ptb.{split}.txt", lines)
-    expected = clean_model(TEXTS)
-    nextword.convert(expected, "c/lm.arpa.gz")
-    nextword.convert(nextword.count(nextword.prepare("c", "data"), "counts"), "c/old.txt")
-    whitespace = ["--tokenizer", "whitespace"]
-
-    for words in (
-        ["prepare", "c", "--out", "data", *whitespace],
-        ["ngram", "c", "--out", "model", *whitespace],
-        ["filter", "clean", "c", "--out", "kept"],
-    ):
-        said = cli(*words).err
-        assert all(name in said for name in ("lm.arpa.gz", "old.txt", "ptb.valid", "ptb.test"))
-    for model in nextword.load("model"), model_of("data", "a"), model_of("kept", "b"):
-        assert_same(model, expected)
-    assert "only" in model_of(["c/ptb.train.txt", "c/ptb.test.txt"]).vocabulary
-
-
-def paragraphs(count):
-    rng = random.Random(1)
-    ends = [".", ".", "!", ", said Mr. Darcy.", " so well-known."]
-    return [
-        " ".join(f"{text.capitalize()}{rng.choice(ends)}" for text in rng.choices(TEXTS, k=12))
-        for _ in range(count)
-    ]
-
-
-@pytest.mark.parametrize("name", ["a.txt", "a.gz", "a.jsonl", "indented.txt"])
-@pytest.mark.parametrize("width", [50, 70, 100])
-def test_wrapped_prose_is_joined_under_split_sentences(name, width, monkeypatch):
-    monkeypatch.setattr("nextword.text.reading.ranges._READ_BYTES", 3000)
-    whole = ["CHAPTER I", *paragraphs(60)]
-    indent = "  " * (name == "indented.txt")
-    text = "\r\n\r\n".join(textwrap.fill(p, width, initial_indent=indent) for p in whole) + "\n"
-    content = (json.dumps({"text": text}) if name == "a.jsonl" else text).encode()
-    Path(name).write_bytes(gzip.compress(content) if name == "a.gz" else content)
-
-    expected = model_of(write("whole.txt", whole), "whole", split_sentences=True)
-    assert_same(model_of(name, split_sentences=True, chunk_bytes=5000), expected)
-
-
-@pytest.mark.parametrize("form", ["{}", "{}.", "Now {}!"])
-def test_lines_that_are_not_wrapped_are_not_joined(form):
-    lines = each(form, [f"{text} and so on and so forth"[:40].strip() for text in TEXTS])
-
-    lines[::15] = [f"{line.rstrip('.!')}?" for line in lines[::15]]
-
-    assert all_lines(write("a.txt", lines), ReadSettings(split_sentences=True)) == lines
-
-
-@pytest.mark.parametrize(
-    ("name", "line"),
-    [
-        ("x.jsonl", '{"body": "a secret"}'),
-        ("x.jsonl", '{"text": "a secret"}'),
-        ("x.txt", "a secret"),
-    ],
-)
-def test_the_lines_to_exclude_are_read_by_the_same_field(name, line):
-    rows = [json.dumps({"title": "so it goes", "body": text}) for text in ("a secret", "a b")]
-    model = model_of(write("a.jsonl", rows), text_field="body", exclude=write(name, [line]))
-
-    assert "secret" not in model.vocabulary
-
-
-@pytest.mark.parametrize("gap", ["\t", " "])
-def test_an_nbest_line_may_have_several_scores(gap):
-    rows = [["u1", "-10.5", "-3.2", "we left"], ["u1", "-11", "-1.5", "3 left"], ["u2", "-1", "-2"]]
-    lists = rescore_lists(clean_model(TEXTS), [gap.join(row) for row in rows], weight=0)
-
-    assert [(h.text, h.total) for h in lists["u1"]] == [("3 left", -12.5), ("we left", -13.7)]
-    assert [(h.text, h.total) for h in lists["u2"]] == [("", -3)]
-    assert rescore_lists("clean", ["u1 -1 3.5 percent"])["u1"][0].text == "3.5 percent"
-    for odd, cause in (["u3", "-1", "-inf", "so"], "Line 4"), (["u3", "-1", "so"], "Line 4"):
-        with pytest.raises(UserError, match=cause):
-            rescore_lists("clean", [gap.join(row) for row in [*rows, odd]])
-    with pytest.raises(UserError, match="rank"):
-        rescore_lists("clean", ["u1\t1\t-10.5\tso", "u1\t2\t-11\tno"])
 
 
 @pytest.mark.parametrize("name", ["a.txt", "text", "a.csv", "a.tsv", "a.srt", "a.html", "a.stm"])
