@@ -1,9 +1,10 @@
-"""Times every feature through each of its interfaces, on a small input and one ten times larger.
+"""Times every feature through each of its interfaces, on a large input and one a tenth as large.
 
-    python benchmarks/everything.py --corpora DIR --work DIR [--kenlm KENLM/bin] [--only PATTERN]
+    python benchmarks/everything.py --corpora DIR --work DIR [--kenlm KENLM/bin] [--minutes N]
 
-It prints Markdown. Each Python call first runs on a tiny input, which loads its libraries and
-compiles its kernels. Every figure is one run. A case that fails is reported, and the rest go on.
+It prints a summary in Markdown, and leaves every figure in DIR/all.md. Each call first runs on a
+tiny input, which loads its libraries and compiles its kernels. Every figure is one run. A case that
+fails is reported, and the rest go on.
 """
 
 import argparse
@@ -11,11 +12,11 @@ import ctypes
 import gc
 import os
 import re
+import signal
 import sys
-import tempfile
 import time
 import traceback
-from contextlib import ExitStack, chdir, redirect_stderr
+from contextlib import ExitStack, chdir, contextmanager, redirect_stderr
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
@@ -27,20 +28,23 @@ from measuring import (
     Measured,
     cpu_clock,
     memory_gb,
-    read_lines,
     remove,
     run_process,
     sampling_memory,
     serving,
     timed,
 )
+from wide import INTERFACES
 from wide.inputs import Inputs
 from wide.jobs import JOBS
 from wide.queries import QUERIES
+from wide.results import Results
 
 SHARES = {"tiny": 0.002, "small": 0.1, "large": 1.0}
-INTERFACES = {"python": "Python", "command": "Command", "http": "HTTP", "mlflow": "MLflow"}
-STEEP = 15  # times as long, for ten times the input
+
+
+class OutOfTime(BaseException):
+    """It is no `Exception`, so that no job takes it for a failure to retry."""
 
 
 def run_call(call, values, clock):
@@ -64,143 +68,142 @@ def run_command(words, clock):
         return Measured(clock() - start, memory_gb(server))
 
 
-def run_case(case, inputs, interfaces):
-    """By interface, what was measured; and under `peer`, how many times as long the peer took."""
-    results, clock = {}, inputs.clock
-    for interface in (name for name in interfaces if getattr(case, name)):
-        values = {name: inputs.get(name) for name in case.fields(interface)}
-        if interface == "command":
-            results[interface] = run_command(case.words(values), clock)
-        else:
-            results[interface] = run_call(getattr(case, interface), values, clock)
-        remove(inputs.out)
-        inputs.out.mkdir()
-    peer = case.peer
+def run_ours(case, interface, inputs):
+    remove(inputs.out)
+    inputs.out.mkdir()
+    values = {name: inputs.get(name) for name in case.fields(interface)}
+    if interface == "command":
+        return run_command(case.words(values), inputs.clock)
+    return run_call(getattr(case, interface), values, inputs.clock)
+
+
+def measure(case, interface, inputs):
+    """The figures of one cell of the tables."""
+    found, peer = run_ours(case, interface, inputs)._asdict(), case.peer
+    if case.items:
+        found["items"] = inputs.count_of(case.items)
     if peer and (inputs.kenlm or not peer.needs_kenlm):
-        if peer.call and "python" in results:
-            ratio = timed(peer.call(inputs), clock=clock) / results["python"].seconds
-            results["python peer"] = ratio
-        if peer.seconds and "command" in results:
-            results["command peer"] = peer.seconds(inputs) / results["command"].seconds
-    return results
-
-
-def run_sizes(case, sizes, through, log):
-    """The results by size; None for a size at which the case failed."""
-    found = {}
-    for size, inputs in sizes.items():
-        skipped = {"command"} if size == "large" and case.is_variant else set()
-        if size == "tiny" and len(sizes) > 1:
-            skipped = {"command", "http", "mlflow"}
-        interfaces = [name for name in through if name not in skipped]
-        try:
-            with redirect_stderr(log):
-                found[size] = run_case(case, inputs, interfaces)
-        except Exception as error:
-            found[size] = None
-            traceback.print_exc(file=log)
-            print(f"{case.name} failed ({size}): {error!r}; see {log.name}", file=sys.stderr)
+        if peer.call and interface == "python":
+            found["peer"] = timed(peer.call(inputs), clock=inputs.clock) / found["seconds"]
+        if peer.seconds and interface == "command":
+            found["peer"] = peer.seconds(inputs) / found["seconds"]
     return found
 
 
-def short(number):
-    return f"{float(f'{number:.2g}'):,.10g}"
+def plan(cases, sizes, through):
+    """Every (case, interface, size), with those that the summary shows first.
 
-
-def cell(found, key, show):
-    """The sizes side by side. A time that grows steeply is in bold."""
-    values = [(results or {}).get(key) for results in found]
-    if not any(values) and None not in found:
-        return ""
-    shown = [
-        "failed" if results is None else "–" if value is None else show(value)
-        for results, value in zip(found, values, strict=True)
+    A variant's command adds only the same start-up to its call, so it runs on the least input.
+    """
+    ways = [(case, way) for case in cases for way in through if getattr(case, way)]
+    lesser = [(case, way) for case, way in ways if case.is_variant and way == "command"]
+    chief = [pair for pair in ways if pair not in lesser]
+    *others, largest = sizes
+    return [
+        *((*pair, largest) for pair in chief),
+        *((*pair, sizes[0]) for pair in lesser),
+        *((*pair, size) for size in others for pair in chief),
     ]
-    return " / ".join(shown).removesuffix(" / –")
 
 
-def row(case, found, sizes, interfaces, unit):
-    cells = [case.name]
-    if "http" in interfaces:
-        counts = (inputs.get(case.items) for inputs in sizes if case.items)
-        counts = (read_lines(items) if isinstance(items, Path) else items for items in counts)
-        cells.append(" / ".join(f"{len(items):,}" for items in counts))
-    for name in interfaces:
-        times = [results[name].seconds for results in found if results and name in results]
-        mark = "**" * (len(times) == 2 and times[1] > STEEP * max(times[0], 0.001))
-        cells.append(mark + cell(found, name, lambda m: short(m.seconds * unit)) + mark)
-    for name in ("python", "command"):
-        cells.append(cell(found, name, lambda m: short(round(m.peak_gb * 1e3))))
-    ratios = [
-        f"{text} {INTERFACES[name]}"
-        for name in ("python", "command")
-        if (text := cell([results or {} for results in found], f"{name} peer", short))
-    ]
-    return [*cells, f"{case.peer.name}: {', '.join(ratios)}" if ratios else ""]
+@contextmanager
+def at_most(seconds):
+    def stop(*_):
+        raise OutOfTime
+
+    before = signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
 
 
-def print_row(cells):
-    print(f"| {' | '.join(cells)} |", flush=True)
+def run_steps(steps, inputs, results, deadline, limit, log):
+    warm = set()
+    for case, interface, size in steps:
+        if (left := deadline - time.monotonic()) <= 0:
+            return
+        key, start = (case.name, interface, size), time.monotonic()
+        results.put(key, {"failed": "it ended the process"})
+        try:
+            with redirect_stderr(log), at_most(min(left, limit)):
+                if size != "tiny" and interface in ("python", "beam") and key[:2] not in warm:
+                    run_ours(case, interface, inputs["tiny"])
+                    warm.add(key[:2])
+                found = measure(case, interface, inputs[size])
+        except (Exception, OutOfTime, KeyboardInterrupt) as error:
+            if isinstance(error, KeyboardInterrupt) or time.monotonic() >= deadline:
+                return results.put(key, None)
+            traceback.print_exc(file=log)
+            found = {"failed": f"{repr(error)[-300:]}; see {log.name}"}
+        results.put(key, found)
+        said = f"failed: {found['failed']}" if "failed" in found else f"{found['seconds']:.3f} s"
+        spent = f"[{time.monotonic() - start:5.1f} s]"  # with its inputs, warming and peer
+        print(f"{spent} {case.name} ({interface}, {size}) {said}", file=sys.stderr, flush=True)
 
 
-def print_tables(sizes, pattern, through, log):
-    """Returns whether every case ran."""
-    shown = [size for size in sizes if size != "tiny"] or ["tiny"]
-    words = (f"{len(sizes[size].train.read_bytes().split()):,}" for size in shown)
-    print(
-        f"Each cell is {' / '.join(shown)}: {' / '.join(words)} words of training text. A peer's "
-        "figure is its time over ours.\nMB is peak memory less mapped files, and for Python, what "
-        "the call added."
-    )
-    is_whole = True
-    for heading, cases, interfaces, unit in (
-        (["Job, in seconds"], JOBS, ["python", "command"], 1),
-        (["Query, in ms", "Items"], QUERIES, list(INTERFACES), 1e3),
-    ):
-        if cases := [case for case in cases if re.search(pattern, case.name)]:
-            heading += [*map(INTERFACES.get, interfaces), "Python MB", "Command MB", "Peer"]
-            print()
-            print_row(heading)
-            print_row(["---"] * len(heading))
-        for case in cases:
-            found = run_sizes(case, sizes, through, log)
-            is_whole &= None not in found.values()
-            results, inputs = ([each[size] for size in shown] for each in (found, sizes))
-            print_row(row(case, results, inputs, interfaces, unit))
-    return is_whole
-
-
-def main(argv=None):
+def parse(argv):
     def folder(name):
         return Path(name).resolve()
 
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--corpora", type=folder, required=True, help="as corpora.py fills it")
-    parser.add_argument("--work", type=folder, required=True, help="needs 6 GB while it runs")
-    parser.add_argument("--kenlm", type=folder, help="the folder of KenLM's programs")
-    parser.add_argument("--size", choices=SHARES, help="default: small and large")
-    parser.add_argument("--only", default="", metavar="PATTERN", help="a regex for cases' names")
-    parser.add_argument("--through", nargs="+", choices=INTERFACES, default=list(INTERFACES))
-    parser.add_argument("--cpu", action="store_true", help="processor time, for a busy machine")
+    add = parser.add_argument
+    add("--corpora", type=folder, required=True, help="as corpora.py fills it")
+    add("--work", type=folder, required=True, help="keeps the results, and 6 GB of inputs")
+    add("--kenlm", type=folder, help="the folder of KenLM's programs")
+    add("--size", choices=SHARES, help="default: large and small")
+    add("--share", type=float, default=1.0, help="of the corpus, for the large input")
+    add("--only", default="", metavar="PATTERN", help="a regex for cases' names")
+    add("--through", nargs="+", choices=INTERFACES, default=list(INTERFACES))
+    add("--minutes", type=float, default=float("inf"), help="then print what has been timed")
+    add("--limit", type=float, default=600, metavar="SECONDS", help="after which a case fails")
+    add("--resume", action="store_true", help="keep the results; repeat those that --only names")
+    add("--inputs-only", action="store_true", help="build the inputs for a later run")
+    add("--cpu", action="store_true", help="processor time, for a busy machine")
     args = parser.parse_args(argv)
     for name in ("manuals", "chinese.txt"):
         if not (args.corpora / name).exists():
             parser.error(f"first run: python benchmarks/corpora.py {args.corpora} {name}")
-    args.work.mkdir(parents=True, exist_ok=True)
-    clock, start = cpu_clock if args.cpu else time.perf_counter, time.perf_counter()
+    return args
+
+
+def main(argv=None):
+    start, args = time.monotonic(), parse(argv)
+    clock = cpu_clock if args.cpu else time.perf_counter
+    sizes = [args.size] if args.size else ["small", "large"]
+    cases = [case for case in (*JOBS, *QUERIES) if re.search(args.only, case.name)]
+    steps = plan(cases, sizes, args.through)
+    shares = {size: share * (args.share if size != "tiny" else 1) for size, share in SHARES.items()}
+    remove(registry := args.work / "registry")
+    registry.mkdir(parents=True)
     with ExitStack() as stack:
-        work = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=args.work)))
-        stack.enter_context(chdir(work))
-        os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{work}/mlflow.db"  # not the user's own
-        log = stack.enter_context(open(args.work / "messages.log", "w", encoding="utf-8"))
-        sizes = {
-            size: Inputs(args.corpora, work / size, share, args.kenlm, clock, stack)
-            for size, share in SHARES.items()
-            if size == "tiny" or args.size in (None, size)
+        stack.enter_context(chdir(registry))
+        os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{registry}/mlflow.db"  # not the user's own
+        log = stack.enter_context(open(args.work / "messages.log", "w", 1, encoding="utf-8"))
+        inputs = {
+            size: Inputs(
+                args.corpora, args.work / f"share-{share:g}", share, args.kenlm, clock, stack
+            )
+            for size, share in shares.items()
         }
-        is_whole = print_tables(sizes, args.only, args.through, log)
-    print(f"\nIn all: {time.perf_counter() - start:.0f} s.")
-    return 0 if is_whole else 1
+        if args.inputs_only:
+            for case, interface, size in steps:
+                for each in ("tiny", size):
+                    inputs[each].store(case.fields(interface))
+            return 0
+        results = Results(args.work / "results.json", args.resume)
+        due = [step for step in steps if args.only or (step[0].name, *step[1:]) not in results]
+        run_steps(due, inputs, results, start + 60 * args.minutes, args.limit, log)
+        words = {size: len(inputs[size].train.read_bytes().split()) for size in sizes}
+    (args.work / "all.md").write_text(results.whole(JOBS, QUERIES, words), encoding="utf-8")
+    print(results.summary(JOBS, QUERIES, words))
+    left = sum((case.name, *rest) not in results for case, *rest in steps)
+    print(f"In all: {time.monotonic() - start:.0f} s. Every figure is in {args.work / 'all.md'}.")
+    if left:
+        print(f"{left} of {len(steps)} figures are still to be timed; go on with --resume.")
+    return 1 if results.failures() else 0
 
 
 if __name__ == "__main__":

@@ -80,8 +80,12 @@ def run_process(command, stdin=os.devnull, clock=time.perf_counter):
         start = clock()
         words = list(map(str, command))
         process = psutil.Popen(words, stdin=source, stdout=subprocess.DEVNULL, stderr=log)
-        with sampling_memory(process) as samples:
-            status, seconds = process.communicate() and process.returncode, clock() - start
+        try:
+            with sampling_memory(process) as samples:
+                status, seconds = process.communicate() and process.returncode, clock() - start
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()  # if the wait was interrupted
         if status:
             log.seek(0)
             raise RuntimeError(f"{' '.join(words)}: {log.read().decode(errors='replace')[-2000:]}")

@@ -5,8 +5,10 @@
 import csv
 import json
 import os
+from collections import Counter
 from functools import cache, cached_property
 from http.client import HTTPConnection
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -35,18 +37,44 @@ LINE_FORMS = {  # how each format holds a numbered line
 }
 
 
+def kept(make):
+    """Make a file or folder once, and use it in later runs too."""
+
+    @cache
+    def path_of(inputs, argument):
+        note = inputs.work / f".made-{make.__name__}-{argument}"
+        if not note.exists():
+            note.write_text(make(inputs, argument).name)
+        return inputs.work / note.read_text()
+
+    return path_of
+
+
 class Inputs:
     """From a `share` of each corpus. A field such as `text_csv` stands for `text("csv")`."""
 
     def __init__(self, corpora, work, share, kenlm, clock, servers):
         self.corpora, self.work, self.share = corpora, work, share
         self.kenlm, self.clock, self.servers = kenlm, clock, servers
-        self.out, self.name = work / "out", f"model-{work.name}"
-        self.out.mkdir(parents=True)
+        self.out, self.name = work / "out", work.name.replace(".", "-")
+        self.out.mkdir(parents=True, exist_ok=True)
 
     def get(self, field):
         name, _, argument = field.partition("_")
         return getattr(self, name)(argument) if argument else getattr(self, name)
+
+    def count_of(self, field):
+        items = self.get(field)
+        return len(read_lines(items) if isinstance(items, Path) else items)
+
+    def store(self, fields):
+        """Make what these fields need on the disk, but start no server and fill no registry."""
+        for field in fields:
+            name, _, kind = field.partition("_")
+            if name in ("model", "adapter", "server", "predict"):
+                self.stored("ngram" if kind == "raw" else kind)
+            elif name != "champion":
+                self.get(field)
 
     def _lines(self, corpus):
         lines = read_lines(self.corpora / corpus)
@@ -92,6 +120,54 @@ class Inputs:
         rows = (f"u{at // 10}\t-{at % 10}\t{line}" for at, line in enumerate(self.lines(divisor)))
         return self._write(f"nbest-{divisor}.txt", rows)
 
+    @cache
+    def intended(self, divisor):
+        """The references of `nbest`."""
+        rows = (f"u{at}\t{line}" for at, line in enumerate(self.lines(divisor)[::10]))
+        return self._write(f"intended-{divisor}.tsv", rows)
+
+    @cache
+    def mistyped(self, divisor):
+        """Sentences up to their longest word, in lower case and with two letters swapped."""
+        found = []
+        for words in (line.split() for line in self.lines(divisor) if line.strip()):
+            word = (longest := max(words, key=len)).lower()
+            before = words[: words.index(longest)]
+            found.append(" ".join([*before, word[:2] + word[3:4] + word[2:3] + word[4:6]]))
+        return found
+
+    @cached_property
+    def hotwords(self):
+        words = {word for line in self.lines("400") for word in line.split() if word.isalpha()}
+        return self._write("hotwords.txt", sorted(words, key=lambda word: (-len(word), word))[:50])
+
+    @cached_property
+    def alphabet(self):
+        return self._write("alphabet.txt", [*"ABCDEFGHIJKLMNOPQRSTUVWXYZÄÖÜÉÈ'"])
+
+    @cached_property
+    def replacements(self):
+        return self._write("replacements.tsv", ["&\tand", "%\tpercent", "ß\tss"])
+
+    @cached_property
+    def dictionary(self):
+        words = (word for word in read_lines(self.lexicon) if word.isalpha())
+        return self._write("lexicon.txt", (f"{word}\t{' '.join(word.upper())}" for word in words))
+
+    @cached_property
+    def frequencies(self):
+        counts = Counter(self.train.read_text(encoding="utf-8").split()).most_common()
+        return self._write("frequencies.txt", (f"{word} {count}" for word, count in counts))
+
+    @cached_property
+    def jobfile(self):
+        settings = (f"{key} = {json.dumps(value)}" for key, value in NEURAL.items())
+        return self._write("job.toml", [f'corpus = "{self.part("10").name}"', "[train]", *settings])
+
+    @cached_property
+    def sentences(self):
+        return read_lines(self.train)
+
     @cached_property
     def blocked(self):
         return self._write("blocked.txt", ["darn", "heck*"])
@@ -122,7 +198,7 @@ class Inputs:
         starts = range(0, len(lines), DOCUMENT_LINES)
         return ["\n".join(lines[start : start + DOCUMENT_LINES]) for start in starts]
 
-    @cache
+    @kept
     def text(self, form):
         """The training text in another format. A compressed one has a tenth of it."""
         path, documents = self.work / f"text.{form}", self.documents(self.train)
@@ -141,12 +217,16 @@ class Inputs:
             with open(path, "w", encoding="utf-8", newline="") as file:
                 rows = [("id", "text"), *enumerate(documents)]
                 csv.writer(file, "excel" if form == "csv" else "excel-tab").writerows(rows)
+        elif form == "weighted":
+            with open(path, "w", encoding="utf-8", newline="") as file:
+                rows = ((x, 1 + at % 5) for at, x in enumerate(read_lines(self.train)))
+                csv.writer(file).writerows([("query", "count"), *rows])
         elif form == "parquet":
             parquet.write_table(pa.table({"text": documents}), path, row_group_size=2000)
         elif form == "arrow":
             feather.write_feather(pa.table({"text": documents}), path, "uncompressed", None, 2000)
         elif form == "files":
-            path.mkdir()
+            path.mkdir(exist_ok=True)
             for start in range(0, len(documents), 10):
                 self._write(f"{path.name}/{start}.txt", documents[start : start + 10])
         return self.train if form == "text" else path
@@ -205,12 +285,12 @@ class Inputs:
         dataset = prepare(self.test("1"), self.work / "more-dataset", WHITESPACE)
         return count(dataset, self.work / "more").stored.root.uri
 
-    @cache
+    @kept
     def countfile(self, ending):
         write_counts(self.counts, path := self.work / f"counts.{ending}")
         return path
 
-    @cache
+    @kept
     def stored(self, kind):
         out = self.work / kind
         if kind in ("ngram", "other"):
@@ -231,13 +311,15 @@ class Inputs:
             train(self.splits, out, TrainSettings(**NEURAL))
         elif kind == "int8":
             nextword.convert(self.stored("lstm"), out, quantize=True)
+        elif kind == "compact":
+            nextword.convert(self.stored("mixture"), out, quantize=True)
         elif kind == "mixture":
             from nextword.mixture import mix
 
             mix([self.model_of("ngram"), self.model_of("lstm")], out, weights=[0.9, 0.1])
         return out
 
-    @cache
+    @kept
     def arpa(self, compression):
         """Of the 5-gram, or if compressed, of a small bigram model."""
         kind, ending = ("ngram", "") if compression == "plain" else ("bigram", f".{compression}")
@@ -269,7 +351,9 @@ class Inputs:
 
     @cache
     def _port(self, kind):
-        return self.servers.enter_context(serving(self.stored(kind)))[0]
+        """`raw` stands for the 5-gram's server under `--raw`."""
+        words = [self.stored("ngram"), "--raw"] if kind == "raw" else [self.stored(kind)]
+        return self.servers.enter_context(serving(*words))[0]
 
     def server(self, kind):
         """A function that posts a request, over one connection."""

@@ -1,8 +1,8 @@
 """The cases that read or write files: from text to models, and the registry."""
 
 import io
+from dataclasses import replace
 from functools import partial
-from itertools import chain
 
 import nextword
 from measuring import read_lines
@@ -25,13 +25,9 @@ from nextword_serving.settings import OnnxSettings
 from nextword_training.diagnose import diagnose
 from nextword_training.settings import TrainSettings
 from peers import encoder, words_encoder
-from wide import Case, Peer
+from wide import Case, Peer, flags, public
 from wide.inputs import COMPRESSORS, NEURAL, WHITESPACE
-
-
-def flags(settings):
-    words = ([f"--{name.replace('_', '-')}", value] for name, value in settings.items())
-    return " ".join(str(word) for word in chain(*words) if word is not True)
+from wide.transforms import in_pipeline
 
 
 def job(name, command, source, call, out="x", settings=None, is_variant=True, **more):
@@ -105,7 +101,11 @@ def kenlm_peer(name, seconds):
 
 def text_cases():
     for name in ("word", "whitespace"):
-        yield preparing(name, "train", name != "word", words_peer(name), tokenizer=name)
+        case = preparing(name, "train", name != "word", words_peer(name), tokenizer=name)
+        write = in_pipeline("train", lambda to, x: to.WriteDataset(x["out"] / "x"))
+        yield case if case.is_variant else replace(case, beam=write)
+    tokenize = in_pipeline("part_10", lambda to, _: to.Tokenize())
+    yield Case("Tokenize, a tenth", beam=tokenize, needs={"beam": "part_10"})
     yield preparing("char", "train", tokenizer="char")
     for name in ("bpe", "unigram"):
         yield preparing(
@@ -123,10 +123,34 @@ def text_cases():
     yield preparing("files of 100 lines", "text_files")
     yield preparing("--lowercase --nfkc", "train", lowercase=True, nfkc=True)
     yield preparing("--split-sentences --dedupe", "train", split_sentences=True, dedupe=True)
+    spelling = {"uppercase": True, "alphabet": "{alphabet}", "replacements": "{replacements}"}
+    for name, source, settings in (
+        ("--uppercase --alphabet --replacements", "train", spelling),
+        ("--remove", "train", {"remove": r"\([^)]*\)"}),
+        ("--weight-field", "text_weighted", {"weight_field": "count", "format": "csv"}),
+        ("--vocabulary, a pronouncing dictionary", "train", {"vocabulary": "{dictionary}"}),
+        ("the rules of word@1", "train", {"tokenizer": "word@1"}),
+    ):
+        yield public(f"prepare: {name}", "prepare", nextword.prepare, source, **settings)
+    yield Case(
+        "prepare: --source-weights",
+        "prepare {train} {test_1} --source-weights 1,3 --out {out}/x",
+        lambda x: nextword.prepare(
+            [x["train"], x["test_1"]], x["out"] / "x", source_weights=[1, 3]
+        ),
+        is_variant=True,
+    )
+    yield Case(
+        "prepare: sentences in memory",
+        python=lambda x: nextword.prepare(sentences=x["sentences"], out=x["out"] / "x"),
+        needs={"python": "sentences out"},
+        is_variant=True,
+    )
 
 
 def ngram_cases():
     whitespace = {"tokenizer": "whitespace"}
+    in_beam = in_pipeline("train", lambda to, x: to.BuildNgram(x["out"] / "x", **whitespace))
     both = kenlm_peer("lmplz, build_binary", lambda x: x.lmplz + x.binary("probing"))
     for name, build, out, peer in (
         ("a model", build_ngram, "x", both),
@@ -134,10 +158,18 @@ def ngram_cases():
         ("ARPA", build_arpa, "x.arpa", kenlm_peer("lmplz", lambda x: x.lmplz)),
     ):
         call = partial(build, text_settings=WHITESPACE)
-        yield job(
-            f"ngram: text to {name}", "ngram", "train", call, out, whitespace, False, peer=peer
-        )
+        more = {"peer": peer, "beam": in_beam if out == "x" else None}
+        yield job(f"ngram: text to {name}", "ngram", "train", call, out, whitespace, False, **more)
+    for name, out in (("a quantised model", "x"), ("KenLM's trie", "x.bin")):
+        build = nextword.build_ngram
+        yield public(f"ngram: text to {name}", "ngram", build, "train", out, quantize=True)
+    yield public("ngram: from word frequencies", "ngram", nextword.build_ngram, "frequencies")
     yield job("count", "count", "dataset", count, is_variant=False)
+    yield Case(
+        "CountNgrams, from text",
+        beam=in_pipeline("train", lambda to, x: to.CountNgrams(x["out"] / "x", **whitespace)),
+        needs={"beam": "train out"},
+    )
     yield Case(
         "count: merge two tables",
         "count {counts} {more} --out {out}/x",
@@ -175,6 +207,8 @@ def toolkit_cases():
         "convert: ARPA to KenLM's trie", "convert", "arpa_plain", call, "x.bin", {"quantize": True},
         peer=peer,
     )  # fmt: skip
+    yield job("convert: to a probing file", "convert", "stored_ngram", convert, "x.bin")
+    yield job("convert: a probing file to ARPA", "convert", "stored_probing", convert, "x.arpa")
     yield job("convert: from KenLM's trie", "convert", "stored_trie", convert)
     call = partial(convert, nemo=True)
     yield job("convert --nemo", "convert", "stored_subwords", call, "x.arpa", {"nemo": True})
@@ -213,6 +247,34 @@ def toolkit_cases():
     )
 
 
+def selection_cases():
+    choices = {"lines": True, "tune": "{test_400}"}
+    yield public(
+        "select --tune, from a quarter", "select", nextword.select, "test_1 part_4", "x", False,
+        **choices,
+    )  # fmt: skip
+    choices = {"lines": True, "budget": 10_000, "exclude": "{test_10}"}
+    yield public("select --budget --exclude", "select", nextword.select, "test_1 part_4", **choices)
+    for kind, name in (("ngram", "5-gram"), ("lstm", "LSTM")):
+        yield Case(
+            f"block: {name}",
+            f"block {{stored_{kind}}} {{blocked}} --out {{out}}/x",
+            partial(
+                lambda f, x: nextword.block(x[f], x["out"] / "x", x["blocked"]), f"stored_{kind}"
+            ),
+            is_variant=True,
+        )
+
+
+def observed_training(x):
+    from pytorch_lightning.callbacks import LambdaCallback
+    from pytorch_lightning.loggers import CSVLogger
+
+    callback = LambdaCallback(on_train_batch_end=lambda *_: None)
+    observers = {"callbacks": [callback], "logger": CSVLogger(x["out"] / "log")}
+    nextword.train(x["splits"], x["out"] / "x", **observers, **NEURAL)
+
+
 def stock_trainer(x):
     from pytorch_lightning import Trainer
 
@@ -227,7 +289,7 @@ def stock_trainer(x):
 def neural_cases():
     settings = TrainSettings(**NEURAL)
     call = partial(train_and_register, settings=settings)
-    yield job("train: 10 steps", "train", "splits", call, "x", NEURAL)
+    yield job("train: 10 steps", "train", "splits", call, "x", NEURAL, False)
     going_on = {"max_steps": 10, "add_words": True, "vocab_size": 12_000}
     yield Case(
         "train: two datasets, --add-words",
@@ -243,6 +305,18 @@ def neural_cases():
         is_variant=True,
     )
     yield Case("a stock Trainer: 10 steps", python=stock_trainer, needs={"python": "splits out"})
+    yield Case(
+        "train: with a callback and a logger",
+        python=observed_training,
+        needs={"python": "splits out"},
+        is_variant=True,
+    )
+    yield Case(
+        "run: a job file, --name",
+        "run {jobfile} --out {out}/x --name {name}-run",
+        lambda x: nextword.run(x["jobfile"], x["out"] / "x", name=f"{x['name']}-run"),
+        is_variant=True,
+    )
     yield Case(
         "run: a tenth, 10 steps",
         "run {part_10} --out {out}/x " + flags(NEURAL),
@@ -297,4 +371,11 @@ def registry_cases():
     yield Case("--help", "--help", is_variant=True)
 
 
-JOBS = [*text_cases(), *ngram_cases(), *toolkit_cases(), *neural_cases(), *registry_cases()]
+JOBS = [
+    *text_cases(),
+    *ngram_cases(),
+    *toolkit_cases(),
+    *selection_cases(),
+    *neural_cases(),
+    *registry_cases(),
+]

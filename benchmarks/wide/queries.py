@@ -1,18 +1,21 @@
 """The cases that ask a model something. Each says what part of the test text it takes."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 import nextword.kenlm
-from measuring import K
-from nextword.ctc import Decoder
+from measuring import K, read_lines
+from nextword.ctc import Decoder, tune
 from nextword.evaluation import evaluate
+from nextword.nbest import tune_lists
 from nextword.suggestion import complete
 from nextword_pipelines.filter import FilterSettings, filter_corpus
 from nextword_serving.http.schemas import MAX_BATCH, MAX_SAMPLES
 from peers import by_word
-from wide import Case, Peer
+from wide import Case, Peer, public
+from wide.transforms import in_pipeline, inference
 
 MODELS = {
     "ngram": "5-gram",
@@ -21,6 +24,7 @@ MODELS = {
     "lstm": "LSTM",
     "int8": "int8 LSTM",
     "mixture": "mixture",
+    "compact": "int8 mixture",
 }
 KENLM_FORMS = {"ngram": "probing", "quantised": "trie", "probing": "probing"}
 SAMPLING = {"seed": 0, "max_tokens": 20}
@@ -30,16 +34,20 @@ def batches(items, size=MAX_BATCH):
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def query(kind, task, field, command=None, is_variant=True, peer=None, **calls):
+def query(kind, task, field, command=None, is_variant=True, peer=None, server=None, **calls):
     """Each call takes the model as its interface has it, and the value of `field`."""
-    sources = {"python": "model", "http": "server", "mlflow": "predict"}
-    bound = {
-        way: partial(
-            lambda call, model, x: call(x[model], x[field]), call, f"{sources[way]}_{kind}"
-        )
-        for way, call in calls.items()
+    sources = {
+        "python": f"model_{kind}",
+        "http": f"server_{server or kind}",
+        "mlflow": f"predict_{kind}",
     }
-    needs = {way: f"{sources[way]}_{kind} {field}" for way in calls}
+    bound = {
+        way: partial(lambda call, model, x: call(x[model], x[field]), call, sources[way])
+        for way, call in calls.items()
+        if call
+    }
+    needs = {way: f"{sources[way]} {field}" for way in calls}
+    is_variant &= kind != "ngram"  # the summary shows its commands
     command = command and command.replace("MODEL", f"{{stored_{kind}}}")
     name = f"{task}: {MODELS[kind]}"
     return Case(name, command, **bound, needs=needs, is_variant=is_variant, peer=peer, items=field)
@@ -65,21 +73,22 @@ def score_peer(kind, part):
 def common_cases(kind):
     is_lookup = kind in KENLM_FORMS
     texts, asked = ("1", "40") if is_lookup else ("100", "400")
-    yield query(
+    scoring = query(
         *(kind, "score", f"lines_{texts}", f"score MODEL {{test_{texts}}}"),
-        is_variant=kind == "mixture",
+        is_variant=not is_lookup,
         peer=score_peer(kind, texts),
         python=lambda model, lines: model.score(lines),
         http=lambda post, lines: [post("score", texts=some) for some in batches(lines)],
         mlflow=lambda predict, lines: predict(lines),
     )
+    in_beam = in_pipeline(f"test_{texts}", lambda to, x: to.Score(str(x[f"stored_{kind}"])))
+    yield replace(scoring, beam=in_beam)
     yield query(
         *(kind, "eval", f"test_{texts}", f"eval MODEL --text {{test_{texts}}}"),
         python=evaluate,
     )
     yield query(
         *(kind, "suggest", f"asked_{asked}", f"suggest MODEL la -k {K}"),
-        is_variant=kind != "ngram",
         python=lambda model, pairs: [model.suggest(context, K) for context, _ in pairs],
         http=lambda post, pairs: [post("suggest", context=context, k=K) for context, _ in pairs],
         mlflow=lambda predict, pairs: predict([text for text, _ in pairs], task="suggest", k=K),
@@ -143,12 +152,6 @@ def rarer_cases(kind):
             for pair in pairs
         ],
     )
-    yield Case(
-        f"block: {MODELS[kind]}",
-        f"block {{stored_{kind}}} {{blocked}} --out {{out}}/x",
-        lambda x: nextword.block(x[f"stored_{kind}"], x["out"] / "x", x["blocked"]),
-        is_variant=True,
-    )
     yield query(
         *(kind, "eval --top-k", "test_400", "eval MODEL --text {test_400} --top-k 3"),
         python=partial(evaluate, top_k=3),
@@ -161,38 +164,118 @@ def rarer_cases(kind):
             x[f"model_{kind}"], x[crawl], x["out"] / "x", FilterSettings(percentiles=(0, 30))
         ),
         needs={"python": f"model_{kind}"},
-        is_variant=True,
+        is_variant=kind != "ngram",
         items=crawl.replace("crawl", "lines"),
     )
-    if kind == "ngram":
-        yield Case(
-            "filter: --normalize ccnet --labels",
-            "filter {stored_ngram} {crawl_1} --out {out}/x --normalize ccnet --labels a:30%,b",
-            lambda x: nextword.filter_corpus(
-                x["stored_ngram"], x["crawl_1"], x["out"] / "x", normalize="ccnet", labels="a:30%,b"
+
+
+def filtering_cases():
+    for name, settings in (
+        ("--normalize ccnet --labels", {"normalize": "ccnet", "labels": "a:30%,b"}),
+        ("--normalize datatrove", {"normalize": "datatrove"}),
+        ("--against", {"against": "{stored_other}", "budget": 10_000}),
+        ("--exclude", {"exclude": "{test_10}"}),
+    ):
+        words = f"filter {name}: 5-gram", "filter", nextword.filter_corpus, "stored_ngram crawl_1"
+        yield public(*words, is_variant=False, more={"items": "lines_1"}, **settings)
+
+
+def typing_cases(kind):
+    """The ways to withhold more or less, and to forgive and learn."""
+    asked, blocked = "asked_400", ["darn", "heck*"]
+    for flag, chosen in (("--raw", {"raw": True}), ("--block {blocked}", {"block": blocked})):
+        name = flag.split()[0]
+        server = "raw" if "raw" in chosen and kind == "ngram" else kind
+        is_served = kind == "ngram" or "block" in chosen
+        yield query(
+            *(kind, f"suggest {name}", asked, f"suggest MODEL la -k {K} {flag}"),
+            server=server,
+            python=lambda model, pairs, c=chosen: [model.suggest(x, K, **c) for x, _ in pairs],
+            http=is_served
+            and (
+                lambda post, pairs, c=chosen: [
+                    post("suggest", context=x, k=K, **c) for x, _ in pairs
+                ]
             ),
-            is_variant=True,
-            items="lines_1",
-        )
-        yield Case(
-            "select: --lines --tune",
-            "select {test_1} {part_4} --out {out}/x --lines --tune {test_400}",
-            lambda x: nextword.select(
-                x["test_1"], x["part_4"], x["out"] / "x", lines=True, tune=x["test_400"]
+            mlflow=lambda predict, pairs, c=chosen: predict(
+                [text for text, _ in pairs], task="suggest", k=K, **c
             ),
         )
+    yield query(
+        *(kind, "generate --raw", "lines_400"),
+        "generate MODEL -n {size_400} --seed 0 --max-tokens 20 --raw",
+        python=lambda model, lines: model.generate_many(len(lines), raw=True, **SAMPLING),
+    )
+    yield query(
+        *(kind, "suggest after a typo", "mistyped_400"),
+        python=lambda model, boxes: [complete(model, typed, K) for typed in boxes],
+        http=lambda post, boxes: [post("suggest", typed=x, following="", k=K) for x in boxes],
+        mlflow=lambda predict, boxes: predict(boxes, "typed", task="suggest", k=K),
+    )
+    yield query(kind, "learn, save and open a history", "lines_40", python=keep_history)
+
+
+def keep_history(model, lines):
+    (user := nextword.personalize(model)).learn(lines)
+    user.save("history")
+    nextword.personalize(model, "history")
 
 
 def decoding_cases(kind):
-    def decode(x):
-        Decoder(x[f"model_{kind}"], x["labels"]).decode_batch(np.load(x["logits"]).values())
+    def case(task, options, call):
+        def decode(x):
+            call(Decoder(x[f"model_{kind}"], x["labels"]), list(np.load(x["logits"]).values()), x)
 
-    name, command = MODELS[kind], f"decode {{stored_{kind}}} {{logits}} --labels {{labels}}"
-    needs = {"python": f"model_{kind}"}
-    yield Case(f"decode: {name}", command, decode, needs=needs, items="lines_400")
+        command = f"decode {{stored_{kind}}} {{logits}} --labels {{labels}} {options}"
+        return Case(
+            f"{task}: {MODELS[kind]}",
+            None if options is None else command,
+            decode,
+            needs={"python": f"model_{kind} labels logits lines_400"},
+            is_variant=kind != "ngram",
+            items="lines_400",
+        )
+
+    def in_pieces(decoder, batch, _):
+        for logits in batch:
+            stream = decoder.stream()
+            for frames in batches(logits, 25):
+                stream.feed(frames)
+            stream.finish()
+
+    yield case("decode", "", lambda decoder, batch, _: decoder.decode_batch(batch))
     if kind == "ngram":
-        command += " --references {references} --tune {logits} {references}"
-        yield Case(f"decode --tune: {name}", command, is_variant=True, items="lines_400")
+        yield case(
+            "decode --hotwords --nbest",
+            "--hotwords {hotwords} --nbest 10",
+            lambda decoder, batch, x: decoder.nbest_batch(batch, 10, read_lines(x["hotwords"])),
+        )
+        yield case("decode a stream", None, in_pieces)
+        yield case(
+            "decode --tune",
+            "--references {references} --tune {logits} {references}",
+            lambda decoder, batch, x: tune(decoder, batch, x["lines_400"]),
+        )
+        yield Case(
+            "rescore --tune: 5-gram",
+            "score {stored_ngram} {nbest_10} --nbest --references {intended_10} "
+            "--tune {nbest_10} {intended_10}",
+            lambda x: tune_lists(
+                x["model_ngram"],
+                read_lines(x["nbest_10"]),
+                dict(row.split("\t", 1) for row in read_lines(x["intended_10"])),
+            ),
+            needs={"python": "model_ngram"},
+            items="lines_10",
+        )
+
+
+def beam_cases(kind):
+    model, text = f"stored_{kind}", "test_1" if kind == "ngram" else "test_100"
+    call = in_pipeline(text, lambda transforms, x: inference(transforms, str(x[model])))
+    yield Case(
+        f"RunInference: {MODELS[kind]}", beam=call, needs={"beam": f"{model} {text}"}, items=text
+    )
 
 
 def kenlm_cases(kind):
@@ -223,7 +306,10 @@ QUERIES = [
     for case in (
         *common_cases(kind),
         *(rarer_cases(kind) if kind in ("ngram", "lstm") else ()),
-        *(decoding_cases(kind) if kind != "lstm" else ()),
+        *(filtering_cases() if kind == "ngram" else ()),
+        *(typing_cases(kind) if kind in ("ngram", "int8") else ()),
+        *(beam_cases(kind) if kind == "ngram" else ()),
+        *decoding_cases(kind),
         *(kenlm_cases(kind) if kind in KENLM_FORMS else ()),
     )
 ]
