@@ -4,6 +4,10 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 CORPUS ?= demo/python.txt
 MINUTES ?= 2.5
+# A third worker uses the time in which tests wait for servers and disks. The tests start many
+# Python processes, each of which would compile the source anew if bytecode were switched off.
+WORKERS ?= 3
+PYTEST = PYTHONDONTWRITEBYTECODE= $(1)/pytest --quiet --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-oldest lint docs tools
 
@@ -27,13 +31,13 @@ demo/python.txt: | $(VENV)/.installed
 	$(BIN)/python -m nextword_cli.demo_corpus $@
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
+	$(call PYTEST,$(BIN))
 
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest
 	sed -n '/^dependencies/,/^]/s/^ *"\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > .venv-oldest/oldest.txt
 	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/oldest.txt --editable '.[dev]'
-	.venv-oldest/bin/pytest --quiet --numprocesses 2 --dist loadfile
+	$(call PYTEST,.venv-oldest/bin)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """`import nextword` alone does every command's work."""
 
 import inspect
+import os
 import pydoc
 import runpy
 import subprocess
@@ -55,13 +56,9 @@ def test_a_type_checker_knows_the_keywords_and_the_results():
         "nextword.prune(model, 'p', order='2')\n"
         "nextword.lode('m')\n"
     )
-    command = [
-        sys.executable,
-        "-m",
-        "mypy",
-        "--follow-imports=silent",
-        Path("program.py").absolute(),
-    ]
+    # The types of torch and the other libraries would take most of the time, and play no part.
+    options = ["--follow-imports=silent", "--no-site-packages", f"--cache-dir={os.devnull}"]
+    command = [sys.executable, "-m", "mypy", *options, Path("program.py").absolute()]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     assert {line.split(":")[1] for line in printed.splitlines() if ": error" in line} == {
         "4",

@@ -15,6 +15,11 @@ ROOT = Path(__file__).parent.parent
 OURS = {marker.parent.name for marker in ROOT.glob("*/nextword*/py.typed")}
 
 
+def files_of(package):
+    paths = (path for path in package.rglob("*") if "__pycache__" not in path.parts)
+    return [path.relative_to(package.parent).as_posix() for path in paths if path.is_file()]
+
+
 def test_the_wheel_holds_every_file_of_every_package(tmp_path):
     command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
     subprocess.run([*command, ROOT], check=True, capture_output=True)
@@ -23,12 +28,7 @@ def test_the_wheel_holds_every_file_of_every_package(tmp_path):
 
     packages = [marker.parent for marker in ROOT.glob("*/nextword*/py.typed")]
     assert len(packages) == 5
-    assert packed == {
-        path.relative_to(package.parent).as_posix()
-        for package in packages
-        for path in package.rglob("*")
-        if path.is_file() and "__pycache__" not in path.parts
-    }
+    assert packed == set(chain(*map(files_of, packages)))
 
 
 def test_a_registered_model_asks_for_every_library_that_the_bundled_code_imports():
@@ -48,11 +48,10 @@ def test_a_registered_model_asks_for_every_library_that_the_bundled_code_imports
 
 CORE_ALONE = """
 import pydoc, sys
-sys.path.insert(0, "unpacked")
 for name in sys.argv[1].split():
     sys.modules[name] = None  # as if it were not installed
 import nextword
-assert "unpacked" in nextword.__file__ and "nextword-core" in pydoc.render_doc(nextword)
+assert "nextword-core" in pydoc.render_doc(nextword)
 for model in map(nextword.load, [sys.argv[2] + "/ngram", sys.argv[2] + "/lstm-quantized"]):
     tokens = nextword.evaluate(model, ["a"]).tokens
     print(model.score("a") < 0, len(model.suggest("a", k=2)), tokens, end=";")
@@ -71,7 +70,11 @@ def test_the_core_alone_queries_ngram_and_int8_models_and_names_what_it_lacks(
 ):
     command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
     subprocess.run([*command, ROOT / "core"], check=True, capture_output=True)
-    zipfile.ZipFile(*tmp_path.glob("nextword_core-*.whl")).extractall("unpacked")
+    wheel, package = zipfile.ZipFile(*tmp_path.glob("nextword_core-*.whl")), ROOT / "core/nextword"
+    # As the wheel equals the checkout, the checkout is queried, whose kernels are compiled already.
+    assert {name: wheel.read(name) for name in wheel.namelist() if ".dist-info/" not in name} == {
+        name: (package.parent / name).read_bytes() for name in files_of(package)
+    }
     absent = [*OURS - {"nextword"}, "torch", "safetensors", "mlflow", "apache_beam", "pandas"]
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///absent.db")
 

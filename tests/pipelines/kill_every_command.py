@@ -6,6 +6,7 @@ After a kill the output must be the old one or the new one, whole. After a rerun
 one, with no scratch files. Each run is a fork of this process, so that it pays for no imports.
 """
 
+import gc
 import json
 import os
 import random
@@ -14,7 +15,6 @@ import shutil
 import signal
 import sys
 import threading
-from importlib import import_module
 from pathlib import Path
 
 from kill_and_rerun import fork
@@ -22,15 +22,14 @@ from tqdm import tqdm
 
 import nextword
 from batch_jobs import content, leftovers, write_corpus
-from nextword.registry.store import configure_environment
+from nextword.registry.store import connect
 from nextword.storage.manifest import fingerprint_of
 from nextword_cli.main import main
-from nextword_training.settings import TrainSettings
-from nextword_training.train import train
 from registry_support import TINY_LSTM, aliases
 
 TRAINING = " ".join(TINY_LSTM) + " --checkpoint-seconds 0.01 --restart"
 SELECTS = ("in-domain", "general")  # the models that `select` keeps in its output
+TRACKED = ("train", "run", "register", "promote", "rollback")  # these open MLflow's database
 LINES = ["w1 w2 w3", "W1, w7"]
 # Each writes to `out`; the first choice in braces makes the old output, and the second the new.
 COMMANDS = [
@@ -74,7 +73,7 @@ def observe():
 
 
 def in_child(function):
-    """MLflow keeps its database open, so this process never touches it."""
+    """MLflow keeps its database open, so this process never touches the one in `out`."""
     read, write = os.pipe()
     if not (pid := os.fork()):
         try:
@@ -109,9 +108,11 @@ def scratch_files():
 def kill(command, kills, rng):
     before, choices, after = re.split("[{}]", command)
     olds, new = ((before + choice + after) for choice in choices.split("|"))
-    restore("empty")
-    for words in olds.split(";"):
-        assert fork(words.split())[0] == 0, words
+    is_tracked = new.split()[0] in TRACKED
+    restore("tracked" if is_tracked else "empty")
+    for words in map(str.split, olds.split(";")):
+        # What this process has run, its forks need not load.
+        assert (fork(words)[0] if is_tracked else main(words)) == 0, words
     old = in_child(observe)
     shutil.rmtree("old", ignore_errors=True), shutil.copytree("out", "old")
     status, seconds = fork(new.split())
@@ -133,7 +134,6 @@ def kill(command, kills, rng):
 
 if __name__ == "__main__":
     tqdm.set_lock(threading.RLock())  # its own is shared between processes, and one dies holding it
-    os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{os.getcwd()}/out/mlflow.db"
     write_corpus("a.jsonl", 3000), write_corpus("b.jsonl", 600)
     Path("w1.txt").write_text("w1"), Path("w2.txt").write_text("w2")
     for words in (
@@ -146,13 +146,12 @@ if __name__ == "__main__":
         "convert warm.arpa warm --quantize",
     ):
         assert main(words.split()) == 0
-    train("data", "lstm", TrainSettings(max_steps=5, set=("hidden_dim=12",), devices=1))
-    (
-        configure_environment(),
-        import_module("mlflow.pyfunc"),
-        import_module("mlflow.store.tracking.sqlalchemy_store"),
-    )
-    assert fork(["register", "ngram", "--name", "other"])[0] == 0
-    os.rename("out", "empty")
+    nextword.load("warm.arpa").score(LINES)
+    os.mkdir("empty"), os.mkdir("tracked")
+    with connect():  # ./mlflow.db, which only this process uses
+        shutil.copy("mlflow.db", "tracked")
+    assert main(f"train data --out lstm --name warm {TRAINING}".split()) == 0
+    os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{os.getcwd()}/out/mlflow.db"
     for command in COMMANDS:
+        gc.freeze()  # or each fork would copy the pages that its collections touch
         kill(command, int(sys.argv[1]), random.Random(command))

@@ -45,8 +45,11 @@ def stack(tmp_path):
 
 
 def test_training_outlives_the_server_and_the_same_command_delivers_the_rest(
-    cli, stack, monkeypatch
+    cli, stack, monkeypatch, tmp_path_factory
 ):
+    copy_empty_store(tmp_path_factory)
+    Path("mlflow.db").rename(stack.folder / "mlflow.db")
+
     def start_server():
         stack.start(["mlflow"])
         monkeypatch.setenv("MLFLOW_TRACKING_URI", stack.variables["MLFLOW_TRACKING_URI"])
@@ -142,7 +145,7 @@ def test_mlflow_serves_all_three_tasks_where_nextword_is_not_installed(
 
 
 @for_each_family
-def test_loading_the_mlflow_model_runs_every_kernel_that_its_tasks_need(zoo, family):
+def test_loading_the_mlflow_model_runs_every_kernel_that_its_tasks_need(zoo, family, preloaded):
     script = f"""
 import pandas as pd
 from numba.core import event

@@ -41,6 +41,7 @@ def run_ranks(*each):
     return [(process.communicate(timeout=300)[1], process.returncode) for process in processes]
 
 
+@pytest.mark.usefixtures("preloaded", "without_charts")
 @pytest.mark.parametrize("second_out", ["lstm", "another-disk/lstm"])
 def test_a_rank_that_cannot_reach_mlflow_leaves_out_the_pinned_text_too(
     tmp_path_factory, second_out
@@ -65,7 +66,7 @@ def test_a_rank_that_cannot_reach_mlflow_leaves_out_the_pinned_text_too(
     assert ours == pytest.approx(same, abs=1e-2) and ours != pytest.approx(leaked, abs=1e-2)
 
 
-def test_ranks_that_were_given_different_data_all_stop():
+def test_ranks_that_were_given_different_data_all_stop(preloaded):
     chain_dataset("a"), chain_dataset("b", seed=5)
     for message, status in run_ranks(
         (["a/dataset", "--out=m"], {}), (["b/dataset", "--out=m"], {})

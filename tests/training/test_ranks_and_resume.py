@@ -32,12 +32,13 @@ ON_GPU = torch.cuda.is_available()
 # A GPU adds up an embedding's gradients in no fixed order.
 EXACT = {"atol": 2e-3, "rtol": 0} if ON_GPU else {"atol": 0, "rtol": 0}
 SCRIPT = """
-import sys
+import os, sys
 from pathlib import Path
 from nextword_training.settings import TrainSettings
 from nextword_training.train import train
 data, out, steps, devices, *changes = sys.argv[1:]
 limits = {"max_steps": int(steps), "devices": int(devices), "checkpoint_seconds": 0.05}
+Path("pid").write_text(str(os.getpid()))
 train(data, out, TrainSettings(set=tuple(changes), **limits))
 threads = [name.read_text() for name in Path("/proc/self/task").glob("*/comm")]
 assert "gloo" not in str(threads), "a thread of the process group may abort the exit"
@@ -89,6 +90,10 @@ def await_new_checkpoint(process, out):
     while written() == earlier:
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.005)
+
+
+def launched_ranks():
+    return psutil.Process(int(Path("pid").read_text())).children()
 
 
 def interrupt_at(monkeypatch, calls, number=signal.SIGTERM, method=(Step, "__call__")):
@@ -195,19 +200,21 @@ def test_two_ranks_follow_one_also_when_a_rank_misses_a_cluster(dataset):
     assert figures[0] == pytest.approx(figures[1], rel=1e-5)
 
 
+@pytest.mark.usefixtures("preloaded")
 @pytest.mark.parametrize("devices", [1, 2])
 def test_after_kills_the_same_command_ends_with_the_same_weights(dataset, start, devices, capfd):
     steps, options = 400, {"devices": devices}
     process = start("broken", steps, devices, **NOISY)
     await_new_checkpoint(process, "broken")
-    ranks = psutil.Process(process.pid).children()
+    ranks = launched_ranks()
+    assert len(ranks) == (devices if devices > 1 else 0)
     process.kill()
-    process.wait()
+    process.communicate(timeout=10)
     assert not psutil.wait_procs(ranks, timeout=10)[1] or all(r.status() == "zombie" for r in ranks)
     if devices == 2 and not ON_GPU:
         process = start("broken", steps, devices, **NOISY)
         await_new_checkpoint(process, "broken")
-        psutil.Process(process.pid).children()[1].kill()
+        launched_ranks()[1].kill()
         assert "Rank 1 ended with status -9" in ends(process, 1)
         process = start("broken", steps, devices, **NOISY)
         await_new_checkpoint(process, "broken")
@@ -228,11 +235,12 @@ def test_a_rank_that_is_not_told_where_to_meet_says_so(dataset, monkeypatch):
 
 
 @pytest.mark.parametrize("scheduler", ["torchrun", "slurm"])
-def test_launchers_on_two_nodes_train_one_model(dataset, start, scheduler, tmp_path):
+def test_launchers_on_two_nodes_train_one_model(dataset, start, scheduler, tmp_path, request):
     """With a GPU it is one node, since NCCL takes one rank a card. All stores are ours, since
     PyTorch's own listen on every interface."""
     nodes, quiet = 1 if ON_GPU else 2, {"weight_dropout": 0, "state_dropout": 0}
     if scheduler == "torchrun":
+        request.getfixturevalue("preloaded")  # the other case's ranks import for themselves
         meeting = ["--rdzv-backend=c10d", f"--rdzv-endpoint={tmp_path}/agents", "--rdzv-id=test"]
         launcher = ["-m", "torch.distributed.run", f"--nnodes={nodes}", *meeting]
         launcher += ["--rdzv-conf=store_type=file", "--local-addr=127.0.0.1"]
