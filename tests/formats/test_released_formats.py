@@ -10,13 +10,18 @@ import pandas as pd
 import pytest
 
 import nextword
+from nextword.kinds import KINDS
+from nextword.personal import history_file
 from nextword.storage.dataset import Dataset
-from nextword.storage.manifest import open_stored
+from nextword.storage.lineage import read_lineage, source_files
+from nextword.storage.manifest import _NEWEST_VERSIONS, FORMAT_VERSION, open_stored
+from nextword.text.reading import all_lines
 from nextword_training.settings import TrainSettings
 from nextword_training.train import train
 
 V1 = Path(__file__).parent / "v1"
 EXPECTED = json.loads((V1 / "expected.json").read_text(encoding="utf-8"))
+FOLDERS = sorted(path.parent for path in V1.parent.glob("v*/**/manifest.json"))
 
 
 def assert_scores(model, name):
@@ -24,22 +29,42 @@ def assert_scores(model, name):
     np.testing.assert_allclose(scores, EXPECTED["scores"][name], atol=1e-3)
 
 
+def test_every_kind_has_a_fixture_of_each_of_its_versions():
+    manifests = [open_stored(folder).manifest for folder in FOLDERS]
+    histories = [json.loads(path.read_bytes()) for path in V1.parent.glob("v*/history")]
+
+    assert {(manifest.kind, manifest.format_version) for manifest in manifests} == {
+        (kind, 1 + earlier)
+        for kind in KINDS
+        for earlier in range(_NEWEST_VERSIONS.get(kind, FORMAT_VERSION))
+    }
+    assert {history["version"] for history in histories} == {*range(1, history_file._VERSION + 1)}
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: str(folder.relative_to(V1.parent)))
+def test_a_fixture_opens_whole(folder):
+    stored = open_stored(folder)
+    stored.check(checksums=True)
+
+    assert nextword.describe(folder, verify=True)[0].facts["kind"] == stored.manifest.kind
+    if KINDS[stored.manifest.kind].opener:
+        assert nextword.load(folder).distribution("w1").sum() == pytest.approx(1, abs=0.02)
+
+
 @pytest.mark.parametrize(
     "name", ["ngram", "quantized", "lstm", "gru", "elman", "window", "mixture"]
 )
 def test_a_model_gives_the_scores_that_it_gave_when_written(name):
-    open_stored(V1 / name).check(checksums=True)
     assert_scores(V1 / name, name)
 
 
-def test_a_quantised_neural_model_scores_nearly_as_the_model_that_it_was_made_from():
-    open_stored(V1 / "lstm-quantized").check(checksums=True)
-    scores = nextword.load(V1 / "lstm-quantized").score(EXPECTED["lines"])
-    np.testing.assert_allclose(scores, EXPECTED["scores"]["lstm"], rtol=0.005)
+@pytest.mark.parametrize("name", ["lstm", "mixture"])
+def test_a_quantised_neural_model_scores_nearly_as_the_model_that_it_was_made_from(name):
+    scores = nextword.load(V1 / f"{name}-quantized").score(EXPECTED["lines"])
+    np.testing.assert_allclose(scores, EXPECTED["scores"][name], rtol=0.005)
 
 
 def test_a_folder_with_a_probing_file_scores_as_the_model_that_it_was_made_from():
-    open_stored(V1 / "probing").check(checksums=True)
     assert_scores(V1 / "probing", "ngram")
 
 
@@ -97,6 +122,41 @@ def test_support_and_blocked_words_still_withhold(name):
     assert dict(model.suggest("mary has"))["keys"] == pytest.approx(
         model.suggest("mary has", raw=True)[0][1]
     )
+
+
+def test_count_tables_still_tell_what_one_sentence_repeats():
+    """`my pin zq` occurs three times in one sentence, and `my pin changed` in two sentences."""
+    model = nextword.build_ngram(V1 / "repeats", "model")
+    raw, safe = (dict(model.suggest("my pin", 20, raw=raw)) for raw in (True, False))
+
+    assert "zq" in raw.keys() - safe.keys()
+    assert safe["changed"] == pytest.approx(raw["changed"])
+
+
+def test_a_tokenizer_keeps_its_case_alphabet_replacements_and_sentences():
+    model = nextword.load(V1 / "rewritten")
+    tokens = model.codec.tokenizer.tokenize("Tom & Ann, they’re 4")
+
+    assert tokens == ["TOM", "AND", "ANN", "THEY'RE", "<unk>"]
+    assert model.distribution("Tom left. Ann") == pytest.approx(model.distribution("Ann"))
+    assert model.score("Tom left. Ann sat.") == pytest.approx(
+        model.score(["Tom left.", "Ann sat."]).sum()
+    )
+
+
+def test_a_folders_lineage_leads_to_its_source_files():
+    files = source_files(read_lineage(open_stored(V1 / "selected")))
+    assert {Path(file["uri"]).name for file in files} >= {"domain.txt", "pool.txt"}
+
+
+def test_a_selection_is_a_corpus_and_its_cutoffs_apply_to_other_text():
+    selected = V1 / "selected"
+    Path("more.txt").write_text("prices fell today\nthe cat ran\n")
+    chosen = {"against": selected / "general", "cutoffs": selected, "lines": True}
+    kept = nextword.filter_corpus(selected / "in-domain", "more.txt", "kept", **chosen)
+
+    assert all_lines(selected) == ["the cat sat", "a cat ran", "stocks rose", "prices fell"]
+    assert all_lines(kept) == ["the cat ran"]
 
 
 def test_a_history_opens():
