@@ -115,6 +115,12 @@ def threads():
 
 
 @pytest.fixture
+def without_charts(monkeypatch):
+    """Drawing the log's chart takes longer than training a small model."""
+    monkeypatch.setattr("nextword_training.train.chart", lambda curves: b"")
+
+
+@pytest.fixture
 def small_chunks(monkeypatch):
     from nextword_pipelines.corpus import CheckedFiles
 

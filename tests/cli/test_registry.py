@@ -27,6 +27,8 @@ from registry_support import (
 )
 from text_support import write
 
+pytestmark = pytest.mark.usefixtures("without_charts")
+
 TRAIN, HELD = sentences(200, seed=0), sentences(20, seed=1)
 
 

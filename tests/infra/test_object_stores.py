@@ -24,6 +24,8 @@ from nextword_training.loop.checkpoint import Checkpoint
 from relay import relayed
 from stack_support import needs_s3, running
 
+pytestmark = pytest.mark.usefixtures("without_charts")
+
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):

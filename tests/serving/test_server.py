@@ -21,6 +21,7 @@ from nextword.suggestion import Query, suggest_tokens
 from nextword_cli.compiling import NOTICE
 from nextword_serving.http import schemas, workers
 from nextword_serving.registration import register
+from registry_support import copy_empty_store
 from small_models import for_each_family, sentences
 
 CONTEXT = "the students opened their"
@@ -252,7 +253,10 @@ def test_the_api_reference_lists_every_status(client):
         assert operation["responses"].keys() == anywhere | others.get(path, {"401", "415", "422"})
 
 
-def test_it_follows_the_champion_with_no_failed_request_and_keeps_a_model_that_works(zoo):
+def test_it_follows_the_champion_with_no_failed_request_and_keeps_a_model_that_works(
+    zoo, tmp_path_factory
+):
+    copy_empty_store(tmp_path_factory)
     families = {1: "ngram", 2: "neural", 3: "mixture"}
     for family in families.values():
         register(zoo.path(family), "toy")

@@ -81,14 +81,16 @@ def serve(descriptor, program):
     cpu_target.target_context.refresh()  # Numba's own set-up, which loads no kernel
     gc.freeze()
     sys.executable, listener = program, socket.socket(fileno=int(descriptor))
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    watchers = []
     while 0 not in select.select([0, listener], [], [])[0]:
         client = listener.accept()[0]
-        if not os.fork():
+        if not (pid := os.fork()):
             listener.close()
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             return run(*fork_and_watch(client))
         client.close()
+        watchers.append(pid)
+    for pid in watchers:
+        os.waitpid(pid, os.WNOHANG)  # so that their processor time is counted
 
 
 def fork_and_watch(client):

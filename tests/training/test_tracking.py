@@ -10,6 +10,12 @@ import pytest
 from nextword.registry import store
 from nextword.registry.store import connect
 from nextword_training.logs.tracking import Tracker, tracking
+from registry_support import copy_empty_store
+
+
+@pytest.fixture
+def empty_store(tmp_path_factory):
+    copy_empty_store(tmp_path_factory)
 
 
 class Log:
@@ -41,7 +47,7 @@ def delivered_steps(run_id):
         return sorted(point.step for point in client.get_metric_history(run_id, "loss"))
 
 
-def test_a_resumed_training_stays_one_run_with_each_step_once(tmp_path):
+def test_a_resumed_training_stays_one_run_with_each_step_once(tmp_path, empty_store):
     log = Log(tmp_path / "model")
     log.steps(range(1, 1001))
     log.append('{"step": 1001, "ti')
@@ -53,7 +59,7 @@ def test_a_resumed_training_stays_one_run_with_each_step_once(tmp_path):
     assert delivered_steps(run_id) == list(range(1, 1101))
 
 
-def test_the_run_has_the_settings_lineage_files_and_true_status(tmp_path):
+def test_the_run_has_the_settings_lineage_files_and_true_status(tmp_path, empty_store):
     log = Log(tmp_path / "model")
     tracker = Tracker(log.out)
     for status, expected in [
@@ -74,7 +80,7 @@ def test_the_run_has_the_settings_lineage_files_and_true_status(tmp_path):
     assert (lineage.dataset.name, lineage.dataset.digest) == ("news", "0123456789abcdef")
 
 
-def test_metrics_arrive_while_the_training_runs(tmp_path):
+def test_metrics_arrive_while_the_training_runs(tmp_path, empty_store):
     log = Log(tmp_path / "model")
     run_id = Tracker(log.out).deliver()
     with tracking(log.out, every_seconds=0.05):
@@ -126,7 +132,7 @@ def status_of(run_id):
         return client.get_run(run_id).info.status
 
 
-def test_a_training_that_died_without_a_word_does_not_stay_running(tmp_path):
+def test_a_training_that_died_without_a_word_does_not_stay_running(tmp_path, empty_store):
     log = Log(tmp_path / "model")
     first = Tracker(log.out).deliver()
     with tracking(log.out):  # killed outright, and then begun again with other settings

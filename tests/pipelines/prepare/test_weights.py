@@ -27,6 +27,7 @@ from nextword_training.loop.streams import SKIPPED
 from nextword_training.settings import TrainSettings
 from ngram_oracle import Oracle, count_ngrams, random_lines
 from ngram_support import assert_agrees
+from registry_support import copy_empty_store
 from text_support import write
 
 TWO_THREADS = ThreadExecutor(2)
@@ -222,7 +223,8 @@ def test_a_large_dataset_is_drawn_from_by_weight_and_read_only_in_part(is_indexe
     assert sum(stop - start for *_, start, stop in reads) < 4000
 
 
-def test_a_network_learns_the_weights():
+def test_a_network_learns_the_weights(tmp_path_factory):
+    copy_empty_store(tmp_path_factory)
     dataset = run(table([("a b", 9 * 10**8), ("a c", 10**8)]))
 
     model = nextword.train(dataset, "lstm", max_steps=150, hidden_dim=16, learning_rate=0.02)
