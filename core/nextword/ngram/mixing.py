@@ -16,8 +16,9 @@ from nextword.jit import allocating_kernel, kernel
 from nextword.mixture.members import Member, note_case_mismatch, shared_codec
 from nextword.ngram.arpa import LOG10_ZERO
 from nextword.ngram.tree import flat_ngrams, layout
+from nextword.ngram.tree.assembly import levels_from_records
 from nextword.ngram.tree.layout import Bounds, Index, Level, Values
-from nextword.ngram.tree.levels import levels_from_records, ngram_records
+from nextword.ngram.tree.levels import ngram_records
 from nextword.ngram.tree.model import NgramModel
 from nextword.ngram.tree.sharding import Records, write_scattered
 from nextword.ngram.tree.suffixes import normalising_backoffs, suffix_rows

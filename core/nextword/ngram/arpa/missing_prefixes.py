@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from nextword.executor import Executor
 from nextword.jit import allocating_kernel
 from nextword.ngram.tree import flat_ngrams, layout
+from nextword.ngram.tree.assembly import levels_from_records
 from nextword.ngram.tree.layout import Bounds, Index, Level, Values, WrittenShard, read_shard
-from nextword.ngram.tree.levels import context_records, levels_from_records, ngram_records
+from nextword.ngram.tree.levels import context_records, ngram_records
 from nextword.ngram.tree.mapped import MappedTree
 from nextword.ngram.tree.sharding import Records, write_scattered
 from nextword.storage.folder import Folder

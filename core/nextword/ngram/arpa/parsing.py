@@ -12,12 +12,12 @@ from nextword.jit.byte_ops import (
     SPACE,
     Bytes,
     count_lines,
-    first_flagged,
     flag_below,
-    flag_equal,
     packed,
     peek,
+    positions_of,
 )
+from nextword.jit.intrinsics import lowest_bit
 from nextword.ngram.arpa import LOG10_ZERO, NATS_PER_LOG10
 from nextword.ngram.tree.layout import Values
 from nextword.ngram.tree.sharding import Records
@@ -58,8 +58,8 @@ def parse_lines(text: Bytes, order: int, words: Table) -> Parsed:
     rows, fault, start, end = _parse(text, spans[0], spans[1], values)
     records = spans[:, 0, :rows]
     if order > 1:
-        records, keys = spans[0, :, :rows], np.empty(BATCH, np.uint64)
-        unlisted = _look_up(words, text, spans[0], spans[1], rows, keys)
+        records, batch = spans[0, :, :rows], np.empty((3, BATCH + 1), np.uint64)
+        unlisted = _look_up(words, text, spans[0], spans[1], rows, *batch)
         if unlisted < len(text):
             fault, (start, end) = _UNLISTED, _field_at(text, unlisted)
     field = repr(text[start : min(end, start + 40)].tobytes().decode(errors="replace"))
@@ -78,11 +78,11 @@ def find_heading(text: Bytes) -> int:
     """Return the start of the first line whose first field starts with a backslash, or the end."""
     at = 0
     while at < len(text):
-        flags = flag_equal(peek(text, at), _BACKSLASH)
+        flags = positions_of(text, at, _BACKSLASH, _BACKSLASH)
         if not flags:
-            at += 8
+            at += 64
             continue
-        at = start = at + first_flagged(flags)
+        at = start = at + lowest_bit(flags)
         while start and _is_blank(text[start - 1]):
             start -= 1
         if not start or text[start - 1] == NEWLINE:
@@ -99,8 +99,8 @@ def _next_field(text: Bytes, at: int) -> tuple[int, int]:
         at += 1
     end = at
     while True:
-        flags = flag_below(peek(text, end), SPACE + 1)
-        end += first_flagged(flags)
+        flags = positions_of(text, end, 0, SPACE)
+        end += lowest_bit(flags)
         if flags:
             byte = text[np.uint64(end)]
             if _is_blank(byte) | (byte == NEWLINE):
@@ -204,23 +204,36 @@ def _parse(
 
 @kernel
 def _look_up(
-    words: Table, text: Bytes, starts: Records, ends: Records, rows: int, keys: Keys
+    words: Table,
+    text: Bytes,
+    starts: Records,
+    ends: Records,
+    rows: int,
+    keys: Keys,
+    found: Keys,
+    runs: Keys,
 ) -> int:
     """Replace each start by its word's id. Return the first unlisted word's start, or the end.
 
-    Words are hashed, prefetched and looked up in batches, so that their cache misses overlap.
+    Words are hashed, prefetched and looked up in batches, so that their cache misses overlap. Most
+    files are sorted, so a run of lines that have the same word in one place needs one look-up.
     """
     unlisted = len(text)
-    for first in range(0, rows, len(keys)):
+    for first in range(0, rows, BATCH):
         for place in range(len(starts)):
-            size = min(len(keys), rows - first)
+            size, count, last = min(BATCH, rows - first), np.uint64(0), np.uint64(0)
             ids, stops = starts[place, first : first + size], ends[place, first : first + size]
             for row in range(size):
-                keys[row] = word_key(text, np.int64(ids[row]), np.int64(stops[row]))
-            fetch_keys(words, keys[:size])
-            for row in range(size):
-                start, end = np.int64(ids[row]), np.int64(stops[row])
-                ids[row] = word = find_keyed(words, keys[row], text, start, end, -1)
+                keys[count] = key = word_key(text, np.int64(ids[row]), np.int64(stops[row]))
+                found[count] = row
+                count, last = count + np.uint64(key != last), key  # no word has the key 0
+                runs[row] = count - np.uint64(1)
+            fetch_keys(words, keys[:count])
+            for run in range(np.int64(count)):
+                start, end = np.int64(ids[found[run]]), np.int64(stops[found[run]])
+                found[run] = word = find_keyed(words, keys[run], text, start, end, -1)
                 if word < 0:
                     unlisted = min(unlisted, int(start))
+            for row in range(size):
+                ids[row] = found[runs[row]]
     return unlisted

@@ -29,8 +29,8 @@ from nextword.ngram.binary.trie_layout import (
 )
 from nextword.ngram.quantized.codebook import encode, fit_codebook
 from nextword.ngram.tree import flat_ngrams
+from nextword.ngram.tree.assembly import levels_from_records
 from nextword.ngram.tree.layout import NO_WORD, Bounds, Level, Values
-from nextword.ngram.tree.levels import levels_from_records
 from nextword.ngram.tree.sharding import write_scattered
 from nextword.storage.folder import Folder
 from nextword.storage.temporary import scratch_folder

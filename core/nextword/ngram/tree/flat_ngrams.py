@@ -16,8 +16,9 @@ from nextword.executor import Executor
 from nextword.jit import allocating_kernel
 from nextword.ngram.model import HistoryModel
 from nextword.ngram.tree import layout, sharding
+from nextword.ngram.tree.assembly import levels_from_records
 from nextword.ngram.tree.layout import NO_WORD, Bounds, Level, Values, WrittenShard, write_shard
-from nextword.ngram.tree.levels import levels_from_records, ngram_records
+from nextword.ngram.tree.levels import ngram_records
 from nextword.ngram.tree.model import NgramModel
 from nextword.ngram.tree.sharding import Packets, Records, plan_bounds, write_scattered
 from nextword.ngram.tree.unopened import UnopenedModel
@@ -26,7 +27,7 @@ from nextword.storage.output import Output
 
 SHARD_RECORDS = 1 << 19  # few enough to be sorted within a core's cache
 _SCATTERS = 256  # the number of scatter tasks to aim for; every shard reads from each of them
-_SCATTER_SHARDS = (2, 8)  # the least and the most records for one such task, in SHARD_RECORDS
+_SCATTER_SHARDS = (1, 8)  # the least and the most records for one such task, in SHARD_RECORDS
 _INHERITED = ("dataset", "bos_logprob", "tokenizer_is_assumed")
 
 Valued = tuple[Records, Values]  # as `levels_from_records` takes them

@@ -1,4 +1,4 @@
-"""Builds one shard's tree of contexts from flat records, and flattens it again.
+"""Grows the tree of contexts that counts a shard's records, and flattens a tree into records.
 
 The records are sorted by predicted word, and then, for each older word in turn, stably by (node so
 far, that word). Node, word and position fit in one 64-bit key, which NumPy sorts with SIMD.
@@ -14,7 +14,7 @@ from numba import int64, uint64
 from numpy.typing import NDArray
 
 from nextword.jit import allocating_kernel, kernel
-from nextword.ngram.tree.layout import NO_WORD, Branches, Index, Level, Values
+from nextword.ngram.tree.layout import NO_WORD, Branches, Index
 from nextword.ngram.tree.sharding import Records
 
 _KEY_BITS = 64
@@ -83,21 +83,6 @@ def first_children(depths: Sequence[Growth]) -> list[Index]:
     """Return each depth's `first_child`, which is known only once the next depth is grown."""
     leaves = np.zeros(len(depths[-1].words) + 1, np.uint32)
     return [*(growth.first_node for growth in depths[1:]), leaves]
-
-
-def levels_from_records(records: Records, values: Values) -> list[Level]:
-    """Build a shard's levels from records in any order. Among duplicates, the last one wins.
-
-    A record's value is its log-probability or, if it predicts NO_WORD, its context's back-off.
-    """
-    lengths = (records[1:] != NO_WORD).sum(axis=0, dtype=np.uint8)
-    values, depths, kept = np.ascontiguousarray(values), [], []
-    for depth, growth in enumerate(grow(np.ascontiguousarray(records))):
-        depths.append(growth)
-        ngrams = (growth.first_successor, growth.successors, growth.first_record, growth.columns)
-        kept.append(_own_values(*ngrams, lengths, depth, values))
-    levels = zip(depths, first_children(depths), kept, strict=True)
-    return [Level(growth.words, first_child, *own) for growth, first_child, own in levels][1:]
 
 
 @allocating_kernel
@@ -213,32 +198,3 @@ def _scan(
         for row in range(int64(ngrams)):
             successors[row] = shorter[suffixes[row]]
     return int64(nodes), int64(ngrams)
-
-
-@allocating_kernel
-def _own_values(
-    first_successor: Index,
-    successors: Index,
-    first_record: Index,
-    columns: Index,
-    lengths: NDArray[np.uint8],
-    depth: int,
-    values: Values,
-) -> tuple[Index, Index, Values, Values]:
-    """Return the last four fields of a `Level`. N-grams that are only suffixes are left out."""
-    backoffs = np.zeros(len(first_successor) - 1, np.float32)
-    firsts = np.zeros(len(first_successor), np.uint32)
-    words, logprobs = np.empty(len(successors), np.uint32), np.empty(len(successors), np.float32)
-    count = 0
-    for node in range(len(backoffs)):
-        for row in range(first_successor[node], first_successor[node + 1]):
-            own = -1
-            for place in range(first_record[row], first_record[row + 1]):
-                own = columns[place] if lengths[columns[place]] == depth else own
-            if own >= 0 and np.int32(successors[row]) == NO_WORD:
-                backoffs[node] = values[own]
-            elif own >= 0:
-                words[count], logprobs[count] = successors[row], values[own]
-                count += 1
-        firsts[node + 1] = count
-    return firsts, words[:count], backoffs, logprobs[:count]

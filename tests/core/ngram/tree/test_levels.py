@@ -5,8 +5,9 @@ import pytest
 
 from nextword.ngram.counting.count_tables import count_records, weighted_records
 from nextword.ngram.counting.repeats import fold_repeats
+from nextword.ngram.tree.assembly import levels_from_records
 from nextword.ngram.tree.layout import NO_WORD
-from nextword.ngram.tree.levels import context_records, levels_from_records, ngram_records
+from nextword.ngram.tree.levels import context_records, ngram_records
 
 
 def random_records(seed, order, size, words):
@@ -63,8 +64,9 @@ def test_folded_records_give_the_same_counts_beyond_32_bits():
     assert listed_counts(count_records(folded, sums)) == plain_counts(records, weights)
 
 
-def test_a_models_levels_hold_just_the_values_given_and_the_last_duplicate():
-    records = random_records(2, 4, 300, 5)
+@pytest.mark.parametrize("words", [1, 5, np.array([0, 7, 2**16, 2**30 + 1, 2**31 - 1])])
+def test_a_models_levels_hold_just_the_values_given_and_the_last_duplicate(words):
+    records = random_records(2, 4, 300, words)  # the widest ids take three passes to sort
     records[0, ::3] = NO_WORD  # back-offs
     records = records.compress(records[1] != NO_WORD, axis=1)
     values = -np.arange(1, records.shape[1] + 1, dtype=np.float32)
