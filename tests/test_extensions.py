@@ -17,6 +17,7 @@ from nextword.ngram.settings import SMOOTHERS
 from nextword.text.reading.records import Documents
 from nextword.text.settings import FORMATS, Format
 from nextword_cli.conversion import EXPORT_FORMATS, ExportFormat
+from nextword_serving.mlflow_model.packaging import requirements
 from nextword_training.settings import TrainSettings
 from nextword_training.train import train
 
@@ -80,6 +81,19 @@ def test_a_package_cannot_replace_a_built_in_cell_and_a_wrong_entry_is_named(mon
     for family, message in [("gone", "reinstall"), ("odd", "subclass"), ("gon", "mean 'gone'")]:
         with pytest.raises(UserError, match=message):
             random_network(family=family)
+
+
+def test_the_package_of_a_cell_is_a_requirement_of_the_mlflow_model(monkeypatch):
+    (package := Path("site/my_cells-1.2.dist-info")).mkdir(parents=True)
+    (package / "METADATA").write_text("Name: my-cells\nVersion: 1.2\n")
+    (package / "entry_points.txt").write_text("[nextword.cells]\nmine = nextword.neural.layers:Gru")
+    monkeypatch.syspath_prepend("site")
+    settings = TrainSettings(set=("family=mine", "hidden_dim=8"), max_steps=1)
+    cell = train(dataset := chain_dataset("data", lines=20), "cell", settings)
+    mixed = nextword.mix([cell, nextword.build_ngram(dataset, "n")], "mixed", weights=[0.5, 0.5])
+
+    assert "my-cells==1.2" in requirements(mixed)
+    assert not any(line.startswith(("my-", "torch")) for line in requirements(nextword.load("n")))
 
 
 def test_a_new_input_format_is_read_by_its_own_reader(monkeypatch, added):

@@ -6,8 +6,9 @@ A job is handled as flat keywords, like those of `nextword.run`.
 import json
 import os
 import posixpath
+import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, get_args, get_origin
 
 from nextword.errors import UserError, unknown_name
@@ -37,6 +38,7 @@ _OWN_KEYS = {
 }
 _WANTED = {list: "a list of strings", str: "a string", bool: "true or false", int: "a whole number"}
 _LARGEST_BYTES = 16 << 20
+_BACKSLASHES = "put a path with backslashes in 'single quotes'"
 
 
 def with_job_file(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,7 +69,7 @@ def job_text(own: Mapping[str, Any], *settings: Any) -> bytes:
             typed = convert_values(Recipe, recipe).items()
             lines += ["", "[train.set]"]
             lines += [f"{key} = {_toml('none' if v is None else v)}" for key, v in typed]
-    return "\n".join([*lines, ""]).encode()
+    return "\n".join([*lines, ""]).encode(errors="replace")  # a file's name may not be UTF-8
 
 
 def _is_kept(settings: Any, key: str) -> bool:
@@ -98,18 +100,20 @@ def _read(file: Folder) -> dict[str, Any]:
     try:
         table = tomllib.loads(content.decode(encoding))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-        hint = "; put a path with backslashes in 'single quotes'" * (b"\\" in content)
+        hint = f"; {_BACKSLASHES}" * (b"\\" in content)
         raise UserError(f"{file} is not TOML in UTF-8: {error}{hint}.") from None
-    job: dict[str, Any] = {}
+    job, seen = dict[str, Any](), set[str]()
     try:
         for stage, key, value in _entries(table, ""):
+            if key in seen:
+                raise UserError(f"{key} is given twice; keep one.")
+            seen.add(key)
             if stage == "set":
                 text = ",".join(map(str, value)) if isinstance(value, list) else value
                 job["set"] = [*job.get("set", ()), f"{key}={text}"]
-            elif key in job:
-                raise UserError(f"{key} is given twice; keep one.")
             else:
-                job[key] = _placed(stage, key, _checked(stage, key, value), file.uri + "/..")
+                _check_paths(stage, key, value := _checked(stage, key, value))
+                job[key] = _placed(stage, key, value, file.uri + "/..")
     except UserError as error:
         raise UserError(f"In {file}: {error}") from None
     return job
@@ -155,21 +159,33 @@ def _checked(stage: str, key: str, value: Any) -> Any:
     return value
 
 
+def _is_path(stage: str, key: str, value: Any) -> bool:
+    if not isinstance(value, str):
+        return False
+    if key == "recipe":
+        return value.lower().endswith(".toml")
+    if key == "tokenizer":  # a file's name may be followed by options
+        return bool(set("./") & set(value.split(",")[0]))
+    if stage:
+        return os.PathLike[str] in get_args(type_hints(STAGES[stage])[key])
+    return key in ("corpus", "out")
+
+
+def _check_paths(stage: str, key: str, value: Any) -> None:
+    r"""An empty path would mean the file's own folder, and TOML reads "a\new" with a line break."""
+    for path in value if isinstance(value, list | tuple) else [value]:
+        if _is_path(stage, key, path) and min(path, default="") < " ":
+            remedy = _BACKSLASHES if path else "give one, or leave the key out"
+            raise UserError(f"{key} = {_toml(path)} is not a path; {remedy}.")
+
+
 def _placed(stage: str, key: str, value: Any, folder: str) -> Any:
     """Return `value`, with each relative path in it taken from `folder`."""
-    if isinstance(value, Sequence) and not isinstance(value, str):
+    if isinstance(value, list | tuple):
         return [_placed(stage, key, item, folder) for item in value]
-    if not isinstance(value, str) or value == "-" or value.startswith("models:") or "://" in value:
+    if not _is_path(stage, key, value) or re.match("-$|models:|.*://", value):
         return value
+    name, *options = value.split(",") if key == "tokenizer" else [value]
     scheme, _, base = folder.rpartition("://")
-    path = posixpath.normpath(posixpath.join(base, os.path.expanduser(value)))
-    path = f"{scheme}://{path}" if scheme and not path.startswith("/") else path
-    if key == "recipe":
-        is_path = value.lower().endswith(".toml")
-    elif key == "tokenizer":  # a file's name may be followed by options
-        is_path = bool(set("./") & set(value.split(",")[0]))
-    elif stage:
-        is_path = os.PathLike[str] in get_args(type_hints(STAGES[stage])[key])
-    else:
-        is_path = key in ("corpus", "out")
-    return path if is_path else value
+    path = posixpath.normpath(posixpath.join(base, os.path.expanduser(name)))
+    return ",".join([f"{scheme}://{path}" if scheme and path[0] != "/" else path, *options])

@@ -24,7 +24,8 @@ from nextword_serving import promotion
 from nextword_serving.pinned_text import pinned_lines
 from nextword_serving.registration import attach, register
 from nextword_training.distributed.place import is_first_rank
-from nextword_training.logs.tracking import read_run, tracking
+from nextword_training.logs.run_log import read_run
+from nextword_training.logs.tracking import tracking
 from nextword_training.settings import DiagnoseSettings, TrainSettings
 
 if TYPE_CHECKING:
@@ -135,8 +136,7 @@ def has_begun(dataset: Dataset, model: PathLike, settings: TrainSettings) -> boo
     run = read_run(model)
     if run is None or (settings.restart and run["status"] != "finished"):
         return False
-    from nextword_training.job import Job
-    from nextword_training.train import KIND
+    from nextword_training.job import KIND, Job
 
     job = Job(dataset, settings)
     return run["fingerprint"] == Output(model, KIND, job.request, job.inputs).fingerprint

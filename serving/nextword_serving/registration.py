@@ -126,7 +126,7 @@ def _create_version(
     stored = _stored(model)
     stored.verify()
     run = _run_of(runs := Runs(client, active_run_id()), stored)
-    upload_model(client, run.info.run_id, stored, model.codec.tokenizer)
+    upload_model(client, run.info.run_id, model)
     if find_registered(client, name) is None:
         pin = pinned_text.pin(client, run, text, model)
         with tolerating(TAKEN):

@@ -207,7 +207,7 @@ def test_the_mlflow_model_has_a_signature_its_requirements_and_no_pickle(
     stored = {path.suffix for path in package.rglob("*") if "__pycache__" not in path.parts}
     assert stored <= {"", ".arrow", ".json", ".py", ".txt", ".typed", ".yaml"}
     listed = (package / "requirements.txt").read_text().split()
-    assert set(listed) > set(requirements(model.stored, model.codec.tokenizer))
+    assert set(listed) > set(requirements(model))
     names = {line.split("==")[0] for line in listed}
     assert {"mlflow", "numba", "sentencepiece"} <= names
     assert not names & {"nextword", "torch"}

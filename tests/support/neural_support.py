@@ -1,5 +1,6 @@
 """Small networks and datasets. Tests that take `device` also run on a GPU where there is one."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -37,6 +38,12 @@ def random_network(**values):
 
 def random_ids(*shape, seed=0):
     return torch.randint(2, WORDS, shape, generator=torch.Generator().manual_seed(seed))
+
+
+def endless_batches(batches, first_step=0):
+    for epoch in itertools.count(first_step // batches.steps_per_epoch):
+        for block in batches.rest_of_epoch(max(first_step, epoch * batches.steps_per_epoch)):
+            yield from block
 
 
 def chain_text(lines, seed):

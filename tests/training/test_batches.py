@@ -1,9 +1,10 @@
 from collections import Counter
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
 import pytest
 
+from neural_support import endless_batches
 from nextword_training.loop import batches
 from nextword_training.loop.batches import SentenceBatches, StreamBatches
 from nextword_training.loop.streams import TokenStream
@@ -31,7 +32,7 @@ def take(kind, ids, first=0, epochs=1, **values):
     settings = {"lanes": 5, "bptt_steps": 4, "seed": 3} | extra | values
     source = kind(stream=stream, eos_id=EOS, **settings)
     steps = epochs * source.steps_per_epoch - first
-    return list(islice(chain.from_iterable(source.blocks(first)), steps))
+    return list(islice(endless_batches(source, first), steps))
 
 
 both_kinds = pytest.mark.parametrize("kind", [StreamBatches, SentenceBatches])

@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nextword
-from neural_support import chain_dataset, chain_text, changes, train_small
+from neural_support import chain_dataset, chain_text, changes, endless_batches, train_small
 from nextword import UserError
 from nextword.storage import on_demand
 from nextword.storage.decontaminate import LeftOut
@@ -41,7 +41,7 @@ def new(tmp_path_factory):
 def targets(corpus, epochs=1, **values):
     """Count the words that are predicted."""
     source = corpus.batches(Recipe(batch_size=3, bptt_steps=5, **values), 0, 1)
-    steps = islice(chain.from_iterable(source.blocks(0)), epochs * source.steps_per_epoch)
+    steps = islice(endless_batches(source), epochs * source.steps_per_epoch)
     ids = np.concatenate([step[1][step[3] > 0] for step in steps]).tolist()
     return Counter(corpus.words.codec.vocabulary[each] for each in ids)
 

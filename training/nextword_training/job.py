@@ -8,6 +8,7 @@ import torch
 
 from nextword.errors import UserError
 from nextword.neural.config import SHAPE_KEYS
+from nextword.neural.devices import fit_threads_to_quota
 from nextword.neural.model import NeuralModel, blank_network
 from nextword.neural.network import Network
 from nextword.ngram.arpa import is_arpa_source
@@ -36,7 +37,7 @@ def open_parent(settings: TrainSettings) -> NeuralModel:
         stored = open_stored(resolve(address) if address.startswith("models:") else address)
     if not stored or stored.manifest.kind != "neural":
         raise UserError(f"--init {settings.init} is not a neural model; give one that is.")
-    parent = NeuralModel.open(stored.on_disk(), "cpu")  # or every rank would fill the first GPU
+    parent = NeuralModel.open(stored.on_disk(), "cpu")  # so that no rank uses another's GPU
     config, asked = parent.network.config, requested_values("default", settings.set)
     for key in SHAPE_KEYS:
         if key in asked and asked[key] != getattr(config, key):
@@ -56,6 +57,7 @@ class Job:
     def __init__(
         self, datasets: Datasets, settings: TrainSettings, weights: Sequence[float] = ()
     ) -> None:
+        fit_threads_to_quota()
         opened, self.settings = open_datasets(datasets), settings
         self.fixed = requested_values(settings.recipe, settings.set)
         parent = open_parent(settings) if settings.init else None

@@ -9,8 +9,8 @@ from nextword.progress import note
 from nextword.storage.decontaminate import LeftOut
 from nextword.storage.folder import Folder
 from nextword.storage.manifest import MANIFEST, read_manifest
+from nextword.storage.output import CHECKPOINT, work_folders
 
-CHECKPOINT = "checkpoint.safetensors"
 _REQUEST, _LEFT_OUT = "request.json", "left-out.json"
 _INPUTS = {
     "dataset": "the dataset has changed",
@@ -39,7 +39,7 @@ def read_left_out(folder: Folder) -> LeftOut:
 
 def refuse_changed_request(root: Folder, scratch: Folder, request: dict[str, Any]) -> None:
     """Stop if `root` holds the checkpoint of a run that was asked for differently."""
-    for other in (root / name for name in root.names() if name.startswith("work-")):
+    for other in work_folders(root):
         if other != scratch and other.exists(CHECKPOINT):
             changes = _changes(json.loads(other.read_bytes(_REQUEST)), request)
             raise UserError(

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from nextword.arrays.memory import keep_freed_memory
-from nextword.neural.devices import fit_threads_to_quota
 from nextword.neural.gradient_flow import gradient_norms, spaced_lanes
 from nextword.neural.model import NeuralModel, save_network
 from nextword.neural.network import Network
@@ -20,7 +19,7 @@ from nextword.settings import from_dict, to_dict
 from nextword.storage.decontaminate import LeftOut
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import Stored, open_stored
-from nextword.storage.output import Output, check_claimable
+from nextword.storage.output import CHECKPOINT, Output, check_claimable, work_folders
 from nextword_training import hardware
 from nextword_training.corpus import Datasets
 from nextword_training.diagnose import chart
@@ -29,8 +28,7 @@ from nextword_training.distributed.group import Ranks, join_ranks, usable_gpus
 from nextword_training.distributed.launch import launch
 from nextword_training.distributed.place import launched_place
 from nextword_training.distributed.signals import StopRequest, on_stop_signals, stop_error
-from nextword_training.job import KIND as KIND
-from nextword_training.job import Job
+from nextword_training.job import KIND, Job
 from nextword_training.logs.report import Report, duration, perplexity
 from nextword_training.logs.run_log import CHART, SAMPLES, RunLog
 from nextword_training.loop.checkpoint import Checkpoint
@@ -41,7 +39,6 @@ from nextword_training.loop.streams import SKIPPED
 from nextword_training.loop.validation import Validation
 from nextword_training.recipes.settings import Recipe
 from nextword_training.request import (
-    CHECKPOINT,
     note_replacement,
     read_left_out,
     record_left_out,
@@ -73,14 +70,13 @@ def train(
     """
     started, settings, root = started or time.time(), settings or TrainSettings(), Folder.at(out)
     observers = Observers(callbacks, logger)
-    fit_threads_to_quota()
 
     def resolve() -> Job:
         return Job(dataset, settings, weights)
 
     if not launched_place() and (devices := settings.devices or usable_gpus()) > 1:
         corpus = resolve().corpus
-        corpus.words  # noqa: B018  # which refuses a mistake before any rank starts
+        _ = corpus.words  # Choosing the words refuses a mistake before any rank starts.
         check_claimable(root, KIND)
         order = {"dataset": [each["uri"] for each in corpus.lineages], "out": root.uri}
         more = {"weights": list(weights), "left_out": left_out, "started": started}
@@ -110,7 +106,7 @@ class _Run:
     def complete(self, started: float, left_out: LeftOut) -> Stored:
         with on_stop_signals(self._stop.hear), self._logging_failure():
             self.job.leave_out(self.ranks.from_first(lambda: self._left_out(left_out)))
-            self.ranks.agreed(lambda: self.job.corpus.words, lambda _: None, "")
+            self.ranks.agreed(lambda: self.job.corpus.words)
             begun = self.ranks.from_first(self._begin)
             if isinstance(begun, Stored):
                 return begun
@@ -128,7 +124,7 @@ class _Run:
         return read_left_out(self.output.scratch) if is_resuming else asked
 
     def _check_text(self) -> None:
-        self.ranks.agreed(self.job.corpus.check, lambda _: None, "")
+        self.ranks.agreed(self.job.corpus.check)
 
     def _begin(self) -> Stored | Checkpoint:
         """The finished model, the last checkpoint, or one without tensors for a new run."""
@@ -144,10 +140,8 @@ class _Run:
             log.update(settings=settings, dataset=self.lineage, status="finished")
             note(f"{output.root} is already trained.")
             return output.finished
-        if restart:
-            for name in output.root.names():
-                if name.startswith("work-"):
-                    output.root.delete(name)
+        for folder in work_folders(output.root) if restart else ():
+            folder.delete()
         note_replacement(output.root, request)
         record_request(output.scratch, request)
         record_left_out(output.scratch, left_out := job.corpus.left_out)
@@ -169,7 +163,7 @@ class _Run:
         except BaseException as error:
             if self.log:
                 has_failed = isinstance(error, Exception) and not self._stop.number
-                with suppress(OSError):  # the first error says more
+                with suppress(OSError):  # which would hide the error that stopped the run
                     self.log.update(status="failed" if has_failed else "interrupted")
             raise
 

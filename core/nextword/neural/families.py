@@ -31,6 +31,11 @@ class Families(UserDict[str, str]):
         added = metadata.entry_points(group=GROUP).names - self.data.keys()
         return iter([*self.data, *sorted(added)])
 
+    def package_of(self, name: str) -> str | None:
+        """Return the name of the distribution that adds this cell. A built-in one has none."""
+        entry = None if name in self.data else self._entry(name)
+        return entry.dist.name if entry and entry.dist else None
+
     def _entry(self, name: str) -> metadata.EntryPoint | None:
         entries = list(metadata.entry_points(group=GROUP, name=name))
         if len(values := sorted({entry.value for entry in entries})) > 1:

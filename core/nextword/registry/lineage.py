@@ -49,7 +49,7 @@ def record_lineage(runs: Runs, run: Run, stored: Stored) -> dict[str, str]:
     if inputs:
         client.log_inputs(run_id, [training_input(*each) for each in inputs[:_MOST_INPUTS]])
     record = {"sources": sources, "steps": steps}
-    client.log_text(run_id, json.dumps(record, indent=1, ensure_ascii=False), LINEAGE)
+    client.log_text(run_id, json.dumps(record, indent=1), LINEAGE)
     client.log_batch(run_id, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True)
     return tags
 

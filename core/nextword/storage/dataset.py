@@ -66,10 +66,6 @@ class Dataset:
         sizes = ", ".join(f"{self.tokens(split):,} {split}" for split in SPLITS)
         return f"<dataset of {sizes} tokens in {self.stored.root}>"
 
-    def on_disk(self) -> "Dataset":
-        """Itself if local; otherwise its copy in the cache folder."""
-        return Dataset(self.stored.on_disk())
-
     @property
     def fingerprint(self) -> str:
         return self.stored.content_fingerprint

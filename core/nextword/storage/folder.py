@@ -36,6 +36,10 @@ class FileEntry(TypedDict):
     xxh3: str
 
 
+def altered(file: object) -> UserError:
+    return damaged(file, "has changed since it was written")
+
+
 def damaged(file: object, fault: str = "is damaged") -> UserError:
     return UserError(f"{file} {fault}; restore it from a copy, or build it again.")
 

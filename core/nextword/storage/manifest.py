@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from nextword.errors import UserError
 from nextword.storage.facts import conforms
-from nextword.storage.folder import FileEntry, Folder, PathLike, damaged
+from nextword.storage.folder import FileEntry, Folder, PathLike, altered, damaged
 from nextword.storage.staging import staged
 from nextword.storage.verified import cache_folder, verify_changed
 
@@ -27,7 +27,6 @@ _NEWEST_VERSIONS = {"dataset": 2, "neural": 2, "neural-quantized": 2}
 OUR_SUBFOLDER = re.compile(r"(data|work)-[0-9a-f]{16}")
 
 _FEW_FILES = 16
-_ALTERED = "has changed since it was written"
 _FINGERPRINT = re.compile(r"[0-9a-f]{16}")
 _SHARD = re.compile(r"-\d{5,}\.")
 _FILE_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")  # cannot climb out of the folder
@@ -122,7 +121,7 @@ class Stored:
         target.require_space(self.size_bytes, copy.data)
         for name, entry in self.manifest.files.items():
             if copy.data.write_bytes(name, self.data.read_buffer(name)) != entry:
-                raise damaged(self.data / name, _ALTERED)
+                raise altered(self.data / name)
         if self.root.exists(LINEAGE):
             target.write_bytes(LINEAGE, self.root.read_buffer(LINEAGE))
         target.write_bytes(MANIFEST, self.manifest.to_json())
@@ -153,7 +152,7 @@ def check_file(data: Folder, name: str, entry: FileEntry, checksum: bool) -> Non
     if size != entry["size"]:
         raise damaged(data / name, f"has {size:,} bytes where {entry['size']:,} were written")
     if checksum and data.entry(name) != entry:
-        raise damaged(data / name, _ALTERED)
+        raise altered(data / name)
 
 
 def fetched_once(key: str, fetch: Callable[[Folder], object]) -> Stored:
@@ -194,7 +193,7 @@ def read_manifest(root: Folder) -> Manifest:
             f"{newest}; upgrade nextword."
         )
     if not is_intact:
-        raise damaged(root / MANIFEST, _ALTERED)
+        raise altered(root / MANIFEST)
     return manifest
 
 

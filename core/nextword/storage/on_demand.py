@@ -12,7 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from nextword.storage.dataset import Dataset
-from nextword.storage.folder import Folder, damaged, entry_of
+from nextword.storage.folder import Folder, altered, damaged, entry_of
 from nextword.storage.manifest import Stored, StoredIn
 from nextword.storage.page_cache import PageCache
 from nextword.storage.weight_blocks import Blocks, block_tokens
@@ -22,7 +22,6 @@ _PAGE_BYTES = 256 << 10
 _LEAST_PAGE_BYTES = 16 << 10  # for weighted text, which is read in small blocks from anywhere
 _HEADER_BYTES = 1024  # holds all that comes before a file's values
 _CHECKED_AT_ONCE_BYTES = 64 << 20  # a local dataset up to this size is checked whole when opened
-_ALTERED = "has changed since it was written"
 
 
 class _LocalFiles:
@@ -98,7 +97,7 @@ class _RemoteFiles:
     def _fetch(self, name: str, start: int, size: int) -> bytes:
         content = self._open(name).read_at(start, size)
         if len(content) != min(size, self.entries[name]["size"] - start):
-            raise damaged(self.data / name, _ALTERED)
+            raise altered(self.data / name)
         return content
 
     def _page(self, name: str, page: int) -> memoryview:
@@ -123,12 +122,12 @@ class _RemoteFiles:
         self._digests[name] = digest, done
         if done == pages and digest.hexdigest() != self.entries[name]["xxh3"]:
             self._cache.discard(self._key(name, page) for page in ["header", *range(pages)])
-            raise damaged(self.data / name, _ALTERED)
+            raise altered(self.data / name)
 
 
 def _require_intact(files: _LocalFiles | _RemoteFiles, name: str, content: Any) -> None:
     if entry_of(content) != files.entries[name]:
-        raise damaged(files.data / name, _ALTERED)
+        raise altered(files.data / name)
 
 
 @dataclass(frozen=True)
@@ -200,7 +199,7 @@ class WeightedBlocks:
         table, (start, stop) = self._tables[shard], (rows - self._first_runs[shard]).tolist()
         runs = Runs(table.read(start, stop, 0), table.read(start, stop, 1))
         if (runs.lengths.sum(), runs.tokens) != (np.ptp(tokens), np.ptp(weighted)):
-            raise damaged(table.files.data / table.name, _ALTERED)
+            raise altered(table.files.data / table.name)
         return runs
 
 

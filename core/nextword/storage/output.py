@@ -33,6 +33,7 @@ from nextword.storage.staging import UNFINISHED, flush, job_boot_id
 # Raise a kind's number when its tasks, scratch files or results change their meaning. A rerun then
 # starts afresh, and reuses no work of an older release. Checkpoints must resume, so have none.
 _REVISIONS = {"dataset": 2, "counts": 4, "ngram": 3, "filtered": 4, "mixture": 1}
+CHECKPOINT = "checkpoint.safetensors"  # in the scratch folder of an unfinished training
 _JOB = "job"  # in `info`: the job's fingerprint, where that does not name the data folder
 
 
@@ -72,6 +73,12 @@ def claim(root: Folder, kind: str) -> Iterator[Lease | None]:
         if not root.exists(MARKER) or root.read_bytes(MARKER) != marker:
             root.write_bytes(MARKER, marker)
         yield lease
+
+
+def work_folders(root: Folder) -> list[Folder]:
+    """Return the scratch folders of the jobs that have begun in `root`."""
+    names = filter(OUR_SUBFOLDER.fullmatch, root.names())
+    return [root / name for name in names if name.startswith("work-")]
 
 
 def remove_if_unused(root: Folder, kind: str) -> None:
@@ -123,6 +130,8 @@ class Output:
         with ExitStack() as stack:
             self._is_new = not self.root.exists()
             self._lease = stack.enter_context(claim(self.root, self.kind))
+            if self.kind == "neural" and not self._keep_if_refused:
+                self._refuse_unfinished_training()
             if self.root.exists(MANIFEST):
                 self._adopt()
             if self.root.is_local and not (self.finished or self._keep_if_refused):
@@ -138,6 +147,14 @@ class Output:
                 self.data.delete()
         if self._is_new and error:
             remove_if_unused(self.root, self.kind)
+
+    def _refuse_unfinished_training(self) -> None:
+        """A commit deletes all scratch folders, and a checkpoint may stand for days of work."""
+        if any(folder.exists(CHECKPOINT) for folder in work_folders(self.root)):
+            raise SetupError(
+                f"{self.root} holds an unfinished training; resume it, delete the folder, or give "
+                "another one."
+            )
 
     def _discard_if_restarted(self) -> None:
         """Unfinished work is not flushed, so a power cut may have left holes in its files."""

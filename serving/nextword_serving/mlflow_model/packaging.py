@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 import nextword
+from nextword.mixture.model import MixtureModel
+from nextword.model import LanguageModel
+from nextword.neural.families import FAMILIES
 from nextword.registry.names import MODEL_FOLDER
-from nextword.storage.manifest import LINEAGE, MANIFEST, Stored
-from nextword.text.tokenizers import Tokenizer
+from nextword.storage.manifest import LINEAGE, MANIFEST
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -29,7 +32,6 @@ _LIBRARIES = (
     "tqdm",
     "xxhash",
 )
-_NEURAL_LIBRARIES = ("safetensors", "torch")
 _TOKENIZER_LIBRARIES = {
     "huggingface": "tokenizers",
     "icu": "icu4py",
@@ -37,23 +39,32 @@ _TOKENIZER_LIBRARIES = {
 } | dict.fromkeys(("bpe", "unigram", "sentencepiece"), "sentencepiece")
 
 
-def requirements(stored: Stored, tokenizer: Tokenizer) -> list[str]:
+def requirements(model: LanguageModel) -> list[str]:
     """What the bundled library needs for this model, at the versions installed here."""
-    is_neural = any(name.endswith(".safetensors") for name in stored.manifest.files)
-    names = [*_LIBRARIES, *(_NEURAL_LIBRARIES if is_neural else ())]
-    if library := _TOKENIZER_LIBRARIES.get(tokenizer.name):
-        names.append(library)
-    return [f"{name}=={metadata.version(name).split('+')[0]}" for name in sorted(names)]
+    names = sorted({*_LIBRARIES, *filter(None, _own_libraries(model))})
+    return [f"{name}=={metadata.version(name).split('+')[0]}" for name in names]
 
 
-def upload_model(client: MlflowClient, run_id: str, stored: Stored, tokenizer: Tokenizer) -> None:
+def _own_libraries(model: LanguageModel) -> Iterator[str | None]:
+    assert model.stored is not None
+    yield _TOKENIZER_LIBRARIES.get(model.codec.tokenizer.name)
+    if isinstance(model, MixtureModel):
+        for member in model.models:
+            yield from _own_libraries(member)
+    elif model.stored.manifest.kind == "neural":
+        yield from ("safetensors", "torch")
+        yield FAMILIES.package_of(model.stored.manifest.settings["family"])
+
+
+def upload_model(client: MlflowClient, run_id: str, model: LanguageModel) -> None:
     """Put the model among a run's artifacts, unless it is there already and may be in use."""
     from mlflow.models import Model
     from mlflow.pyfunc import save_model
 
     from nextword_serving.mlflow_model.nextword_pyfunc import signature
 
-    descriptor = f"{ARTIFACT}/MLmodel"
+    assert model.stored is not None
+    stored, descriptor = model.stored, f"{ARTIFACT}/MLmodel"
     if any(file.path == descriptor for file in client.list_artifacts(run_id, ARTIFACT)):
         return
     # The model's own files go straight from its folder, which spares a second copy of them.
@@ -71,7 +82,7 @@ def upload_model(client: MlflowClient, run_id: str, stored: Stored, tokenizer: T
             loader_module=_LOADER.stem,
             data_path=str(data),
             code_paths=[str(Path(nextword.__file__).parent), str(_LOADER)],
-            pip_requirements=requirements(stored, tokenizer),
+            pip_requirements=requirements(model),
             mlflow_model=Model(artifact_path=ARTIFACT, run_id=run_id, signature=signature()),
         )
         last = (package / "MLmodel").rename(Path(scratch, "MLmodel"))  # it marks the upload whole

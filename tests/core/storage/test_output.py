@@ -7,7 +7,7 @@ import pytest
 from nextword import UserError
 from nextword.storage.folder import Folder
 from nextword.storage.manifest import open_stored
-from nextword.storage.output import Output
+from nextword.storage.output import CHECKPOINT, Output
 
 
 def build(content, kind="dataset", out="out"):
@@ -16,6 +16,14 @@ def build(content, kind="dataset", out="out"):
             return "skipped"
         job.scratch.write_bytes("half", b"x")
         return job.commit({"a.bin": job.data.write_bytes("a.bin", content.encode())}, {})
+
+
+def test_a_checkpoint_is_not_lost_to_another_job_in_its_folder():
+    with Output("out", "neural", {}, {}, keep_if_refused=True) as training:
+        training.scratch.write_bytes(CHECKPOINT, b"days of work")
+    with pytest.raises(UserError, match="unfinished training"):
+        build("other weights", "neural")
+    assert training.scratch.exists(CHECKPOINT)
 
 
 def test_arrays_of_any_type_and_length_come_back_read_only():

@@ -12,6 +12,7 @@ import pytest
 from pyarrow import parquet
 
 import nextword
+from neural_support import endless_batches
 from nextword.errors import UserError
 from nextword.executor import ThreadExecutor
 from nextword.ngram.settings import CountSettings, NgramSettings
@@ -188,7 +189,7 @@ def test_an_epoch_predicts_each_word_in_proportion_to_its_weight(kind, scale):
     )
 
     def steps(first, count):
-        return list(islice((step for block in batches.blocks(first) for step in block), count))
+        return list(islice(endless_batches(batches, first), count))
 
     epoch = steps(0, size := batches.steps_per_epoch)
     targets = np.concatenate([step[1][step[3] > 0] for step in epoch])

@@ -49,7 +49,12 @@ class Ranks:
         everyone[self.rank] = rows
         return self.add_up(everyone).flatten(0, 1)
 
-    def agreed(self, work: Callable[[], T], identity: Callable[[T], object], what: str) -> T:
+    def agreed(
+        self,
+        work: Callable[[], T],
+        identity: Callable[[T], object] = lambda _: None,
+        what: str = "",
+    ) -> T:
         """Every rank does `work`. All stop if one fails, or if the results' identities differ."""
         if not self.is_group:
             return work()

@@ -14,7 +14,8 @@ def on_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 earlier = signal.signal(number, lambda received, _: handler(received))
-                restore.callback(signal.signal, number, earlier)
+                # A handler that was not set from Python is None, and cannot be put back.
+                restore.callback(signal.signal, number, earlier or signal.SIG_DFL)
         yield
 
 

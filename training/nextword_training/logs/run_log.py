@@ -7,7 +7,7 @@ import uuid
 from contextlib import suppress
 from typing import Any
 
-from nextword.storage.folder import Folder
+from nextword.storage.folder import Folder, PathLike
 
 RUN, METRICS = "run.json", "metrics.jsonl"
 SAMPLES, CHART = "samples.txt", "gradient-flow.png"
@@ -15,12 +15,20 @@ SAMPLES, CHART = "samples.txt", "gradient-flow.png"
 _REMOTE_SECONDS = 30  # between uploads of the metrics; Google's store takes one write a second
 
 
+def read_run(out: PathLike | Folder) -> dict[str, Any] | None:
+    """Return a training's id, settings, dataset and status, or None if it has no readable log."""
+    if (log := Folder.at(out) / "log").exists(RUN):
+        with suppress(ValueError):  # a damaged log must not keep the training from resuming
+            return json.loads(log.read_bytes(RUN))
+    return None
+
+
 class RunLog:
     """Goes on with the log of the job that has this `fingerprint`, or begins a new one."""
 
     def __init__(self, root: Folder, fingerprint: str, *, restart: bool) -> None:
         self.folder = root / "log"
-        self._run = json.loads(self.folder.read_bytes(RUN)) if self.folder.exists(RUN) else {}
+        self._run = read_run(root) or {}
         if restart or self._run.get("fingerprint") != fingerprint:
             for name in (METRICS, SAMPLES, CHART, RUN):
                 self.folder.delete(name)
@@ -40,7 +48,7 @@ class RunLog:
         elif (began := time.monotonic()) >= self._next_write:
             with suppress(OSError):  # the rows go with the next upload
                 self.flush()
-            waited = time.monotonic() - began  # a store that is away may not take the run's time
+            waited = time.monotonic() - began  # a failing store gets at most a tenth of the time
             self._next_write = began + max(_REMOTE_SECONDS, 10 * waited)
 
     def flush(self) -> None:

@@ -26,7 +26,7 @@ from nextword.registry.runs import (
 from nextword.registry.store import configure_environment, connect, is_installed
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import open_stored
-from nextword_training.logs.run_log import METRICS, RUN
+from nextword_training.logs.run_log import METRICS, RUN, read_run
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -43,12 +43,6 @@ _STATUS = {
 }
 
 Point = tuple[str, float, int, int]  # name, value, time in milliseconds, step
-
-
-def read_run(out: PathLike | Folder) -> dict[str, Any] | None:
-    """What a training's log says of it: id, settings, dataset and status. None before it starts."""
-    log = Folder.at(out) / "log"
-    return json.loads(log.read_bytes(RUN)) if log.exists(RUN) else None
 
 
 class MetricsReader:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count, cycle, islice
+from itertools import cycle, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,14 +40,11 @@ class Batches(ABC):
     @abstractmethod
     def _epoch(self, epoch: int, first_step: int) -> Iterator[NDArray[np.int32]]: ...
 
-    def blocks(self, first_step: int) -> Iterator[NDArray[np.int32]]:
-        """Yield this rank's batches from `first_step` on, endlessly, in stacks of one shape."""
-        yield from self.rest_of_epoch(first_step)
-        for epoch in count(first_step // self.steps_per_epoch + 1):
-            yield from self.rest_of_epoch(epoch * self.steps_per_epoch)
-
     def rest_of_epoch(self, first_step: int) -> Iterator[NDArray[np.int32]]:
-        """Like `blocks`, to the epoch's end. From an object store, it reads one block ahead."""
+        """Yield this rank's batches from `first_step` to its epoch's end, in stacks of one shape.
+
+        From an object store, it reads one stack ahead.
+        """
         blocks = self._epoch(*divmod(first_step, self.steps_per_epoch))
         if not self.stream.is_remote:
             yield from blocks

@@ -12,7 +12,7 @@ from torch import Tensor
 from nextword.errors import UserError
 from nextword.storage.folder import Folder
 from nextword.storage.manifest import FORMAT_VERSION
-from nextword_training.request import CHECKPOINT
+from nextword.storage.output import CHECKPOINT
 
 
 @dataclass(frozen=True)
