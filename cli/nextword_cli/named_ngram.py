@@ -26,7 +26,7 @@ def built_ngram(
     """Yield the stored model. The exact one behind a single file is deleted when the block ends."""
     lines: list[str] = []
     if name is not None or promote:
-        from nextword_cli import tracked  # which an unnamed model should not wait for
+        from nextword_cli import tracked  # only now, since it is slow to import
 
         tracked.check_registry_options(name, promote)
         lines = tracked.pinned_to([str(name)]).lines

@@ -94,7 +94,7 @@ def _check_settings(ngram: NgramSettings, training: TrainSettings) -> None:
 
 
 def _for_both_models(preparing: PrepareSettings, training: TrainSettings) -> PrepareSettings:
-    """The comparison needs both held-out splits, and a model that goes on needs its own ids."""
+    """Hold out both splits for the comparison, and use the ids of any --init model."""
     if preparing.hold_out == "auto":
         preparing = replace(preparing, hold_out="missing")
     try:
@@ -169,7 +169,8 @@ def _published(result: Result, name: str | None, promote: bool) -> Result:
         try:
             version = publish(result.path, name, promote=promote)
         except NoFairTextError as error:
-            # A mixture's name cannot vouch for an --init model that only the LSTM's name holds.
+            # The text of an --init model is known only under the name that it is a version of, so
+            # the LSTM may be comparable where the mixture is not.
             if result.model != "mixture":
                 raise
             note(f"The mixture is not promoted. {error}")

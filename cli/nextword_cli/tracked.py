@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 def check_registry_options(name: str | None, promote: bool) -> None:
-    """Find a mistake before the training and not after it."""
+    """Refuse a wrong name or option before any work is done."""
     if name is not None:
         check_name(name)
     elif promote:
@@ -117,7 +117,7 @@ def pinned_to(names: Sequence[str]) -> LeftOut:
 
 
 def publish(model: PathLike, name: str, *, promote: bool = False) -> Version:
-    """Register a model once and weigh it once, however often the command is repeated."""
+    """Register a model and try to promote it, each only once however often this is called."""
     try:
         registration = register(model, name, reuse=True)
     except MlflowUnavailableError as error:

@@ -55,11 +55,11 @@ def pinned_lines(name: str) -> list[str]:
 def _origins(
     model: LanguageModel, lines: Sequence[str] = ()
 ) -> Iterator[Dataset | NgramModel | str]:
-    """Yield all that a model learned from, as something that can be searched if there is one.
+    """Yield each text that a model learned from, in a form that can be searched if possible.
 
     That is a dataset that is still there and unchanged, or a model that lists every n-gram of its
-    text. Otherwise it is the fingerprint of a model. Datasets that were read without `lines`
-    are passed over.
+    text. Failing both, it is the fingerprint of the model that holds the text. A dataset in which
+    `lines` were skipped is not yielded.
     """
     if isinstance(model, MixtureModel):
         for member in model.models:

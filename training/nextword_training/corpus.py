@@ -33,7 +33,7 @@ from nextword_training.vocabulary import Counted, ModelWords, model_words
 
 Datasets = PathLike | Sequence[PathLike]
 
-# A dataset of at most this many tokens, remote or local, is searched for left-out text at once.
+# By whether a dataset is local: up to this many tokens, it is searched for left-out text at once.
 _SEARCHED_TOKENS = {False: 2**18, True: 2**22}
 
 

@@ -167,21 +167,17 @@ def _view(
 ) -> Dataset:
     if not changed:
         return dataset
-    stored, counts = dataset.stored, dataset.word_counts.copy()
-    sizes = dict(zip(dataset.shard_names("train"), dataset.shard_tokens("train"), strict=True))
-    for name in changed:
-        found = found_in(name)
-        counts[found["ids"]] -= found["counts"]
-        sizes[name] -= int(np.diff(found["edges"])[::2].sum())
+    stored, sizes = dataset.stored, dataset.shard_tokens("train").copy()
+    folder = _Skipping(stored.data.uri, source=stored.data, found_in=found_in, changed={*changed})
+    counts = Dataset(StoredIn(stored.root, stored.manifest, folder)).word_counts
     if not counts.any():
         raise UserError(f"All the training text of {stored.root} is held out; give more text.")
-    info = deepcopy(stored.manifest.info) | left_out.facts
-    info["splits"]["train"] |= {
-        "tokens": int(counts.sum()),
-        "sentences": int(counts[dataset.codec.vocabulary.eos_id]),
-        "shard_tokens": list(sizes.values()),
-    }
-    folder = _Skipping(stored.data.uri, source=stored.data, found_in=found_in, changed={*changed})
+    for at, name in enumerate(dataset.shard_names("train")):
+        if name in folder.changed:
+            sizes[at] -= int(np.diff(found_in(name)["edges"])[::2].sum())
+    info: dict[str, Any] = {**deepcopy(stored.manifest.info), **left_out.facts}
+    tokens, sentences = int(counts.sum()), int(counts[dataset.codec.vocabulary.eos_id])
+    info["splits"]["train"].update(tokens=tokens, sentences=sentences, shard_tokens=sizes)
     return Dataset(StoredIn(stored.root, replace(stored.manifest, info=info), folder))
 
 

@@ -30,7 +30,7 @@ def busy(root: Folder) -> SetupError:
 
 
 def _witness(name: str) -> Path:
-    """A file that the holder keeps locked, which shows its own machine at once that it has died."""
+    """A local file that the holder keeps locked. Jobs on its machine see at once if it has died."""
     return Path(tempfile.gettempdir(), name)
 
 

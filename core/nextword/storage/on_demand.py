@@ -198,7 +198,7 @@ class WeightedBlocks:
         shard = int(np.searchsorted(self._first_runs, rows[0], "right")) - 1
         table, (start, stop) = self._tables[shard], (rows - self._first_runs[shard]).tolist()
         runs = Runs(table.read(start, stop, 0), table.read(start, stop, 1))
-        if (runs.lengths.sum(), runs.tokens) != (np.ptp(tokens), np.ptp(weighted)):
+        if runs.lengths.sum() != np.ptp(tokens) or runs.tokens != np.ptp(weighted):
             raise altered(table.files.data / table.name)
         return runs
 

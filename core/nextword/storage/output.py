@@ -248,7 +248,7 @@ class Output:
         """Record the lineage, and delete scratch and the earlier output."""
         self.finished = stored
         write_lineage(stored, self.origins)
-        for name in reversed(self.root.names()):  # a record of work goes before its data
+        for name in reversed(self.root.names()):  # so that no work-* outlasts its data-*
             if OUR_SUBFOLDER.fullmatch(name) and self.root / name != stored.data:
                 _delete_quickly(self.root / name)
         if self.root.is_local:

@@ -57,7 +57,7 @@ class PageCache:
         return FileLock(self._root / "locks" / f"{name}.lock").acquire(poll_interval=_POLL_SECONDS)
 
     def _put(self, key: str, content: bytes) -> None:
-        """The file `used` holds an upper bound on the pages' bytes, and rises before they do."""
+        """The file `used` bounds the pages' bytes. It is raised first, in case of a kill."""
         if len(content) > self.limit_bytes:
             return
         with _WRITING, self._lock("used"):

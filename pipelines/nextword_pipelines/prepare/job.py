@@ -254,7 +254,7 @@ def _build(
         }
     if job.is_weighted:
         train_shards = sorted(n for n in files if n.startswith("train-"))
-        stored = splits["train"]["shard_tokens"]
+        stored = [found["train"]["size"] for found in written if "train" in found]
         files |= write_blocks(job.data, train_shards, stored, executor, job.scratch)
     is_word = job.tokenizer.name == "word" and not job.settings.like
     return files, {

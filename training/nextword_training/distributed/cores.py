@@ -22,7 +22,7 @@ from nextword.neural.private_torch import in_parallel
 _TASKS = Path("/proc/self/task")
 _USERS_CHOICES = {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "OMP_PROC_BIND", "GOMP_CPU_AFFINITY"}
 _LOOK_SECONDS = 0.1
-_CROWDED = 0.2  # seconds that our threads wait for a core in each second, added up
+_CROWDED = 0.3  # seconds that our threads wait for a core in each second, added up
 _SHARED_WORTH = 0.88  # what CPU time on shared cores is worth, as caches are lost to the others
 _DISTURBED = 0.7  # below this share of the expected CPU time, another process has come to our cores
 _MOST_TRIALS = 3

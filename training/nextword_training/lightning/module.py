@@ -75,7 +75,8 @@ class LanguageModelModule(pl.LightningModule):
         self._at = schedule.Position(last_step=_ENDLESS, is_planned=True)
         self._carried: State = ()
         self._average: Weights | None = None
-        self._epochs, self._validated = 0.0, (-1, 0.0)  # the latter: a step and its loss
+        self._epochs = 0.0
+        self._validated = -1, 0.0  # the step of the latest validation, and its loss
 
     def _record_settings(self) -> None:
         """Loggers show these, and `load_from_checkpoint` passes them to the constructor."""
@@ -201,7 +202,7 @@ class LanguageModelModule(pl.LightningModule):
         self._log_held_out("test")
 
     def _log_held_out(self, split: str) -> float:
-        """Add up nats and tokens over the ranks, whose own means would count alike."""
+        """Add up nats and tokens over the ranks. A mean of their means would be wrong."""
         if self._latest:
             self.network.take_weights(self._latest)
         nats, tokens = choices.ranks_of(self.trainer).add_up(self._sums).tolist()

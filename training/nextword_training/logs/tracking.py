@@ -88,7 +88,7 @@ class Tracker:
         self.parent_id: str | None = None  # of the user's run, under which a new one nests
         self.log = self.out / "log"
         self.error: Exception | None = None  # why the latest `try_to_deliver` failed
-        self.has_crashed = False  # the process that keeps the log died without a last word
+        self.has_crashed = False  # the training's process died before it could log its status
         self._earlier = read_run(self.out)
         self._start_over(None)
 

@@ -28,7 +28,7 @@ from nextword_training.loop.validation import Validation
 from nextword_training.step import Step
 from nextword_training.step.objective import dropout_seed
 
-_WARM_STEPS = 3  # these compile kernels and capture graphs, so they say nothing of the pace
+_WARM_STEPS = 3  # these compile kernels and capture graphs, so they are not timed
 
 
 class _Epochs:
@@ -85,7 +85,7 @@ class TrainingLoop(pl.LightningModule):
         self._first_step = self._met_at_step = self.at.step
         self._next_meeting, self._saved_at = self.at.step + 1, self.at.seconds
         self._origin = time.monotonic() - self.at.seconds
-        if self.validation and self.recipe.sampled_words:  # steps then say little of its cost
+        if self.validation and self.recipe.sampled_words:  # which validation does not sample
             seconds = self.validation.likely_seconds()
             (self.pace.likely_validation_seconds,) = self._from_first_rank(seconds)
             cost = self.validation.whole_cost
@@ -128,6 +128,7 @@ class TrainingLoop(pl.LightningModule):
         return self.ranks.add_up(shared * (self.ranks.rank == 0)).tolist()
 
     def _meet(self, is_validating: bool) -> None:
+        """Add up the ranks' figures and report them; then validate, save or stop, as is due."""
         at, pace, totals = self.at, self.pace, self.step.totals
         signals = self.ranks.gather(totals.new_tensor([self.stop.number]))
         loss, tokens, norms, clipped = self.ranks.add_up(totals).tolist()

@@ -81,6 +81,7 @@ def fit(loop: TrainingLoop) -> None:
             **(_observed(loop) if observers else {"barebones": True}),
         )
         observers.count_steps(trainer, loop.at.step)
+        # A resumed run goes on in its own epoch, which callbacks read from the trainer.
         epochs: Any = trainer.fit_loop.epoch_progress.current
         epochs.processed = epochs.completed = loop.at.step // loop.batches.steps_per_epoch
         # The loop handles signals itself. Lightning would exit with status 0 on SIGTERM, and would
