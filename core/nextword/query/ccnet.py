@@ -4,7 +4,7 @@ The steps and their order are those of each tool, so that its perplexities come 
 """
 
 import math
-import re
+import sys
 import unicodedata
 from collections.abc import Callable, Iterable
 from functools import lru_cache
@@ -46,7 +46,7 @@ _REPLACED = {  # ASCII punctuation, and the characters that it replaces
     "...": "…",
 }
 _NUMBER = r"\p{Nd}+(?:[.,\u060c\u066b\u2396-\u2398]\p{Nd}+)?"
-_NOT_ASCII = re.compile(r"[^\0-\x7f][^\0-\x7f]*+(?:[\0-\x7f]{1,16}+[^\0-\x7f]++)*+")
+_MOST_REPLACEMENTS = 100  # past which one `str.translate` is quicker than a `str.replace` for each
 _ASCII_RULES = bytes.maketrans(b"123456789", b"0" * 9), bytes([*range(32), 127])
 
 
@@ -58,15 +58,27 @@ class _Decomposing(dict[int, str]):
 
     def __init__(self, listed: dict[str, str], **by_category: str) -> None:
         self._listed, self._by_category = listed, by_category
+        self._is_kept = np.zeros(sys.maxunicode + 1, bool)  # ASCII, and all seen not to change
+        self._is_kept[:128] = True
 
     def __missing__(self, point: int) -> str:
         parts = unicodedata.normalize("NFD", chr(point))
         found = (self._by_category.get(unicodedata.category(part), part) for part in parts)
-        return self.setdefault(point, "".join(self._listed.get(part, part) for part in found))
+        self[point] = "".join(self._listed.get(part, part) for part in found)
+        self._is_kept[point] |= self[point] == chr(point)
+        return self[point]
 
     def apply(self, text: str) -> str:
-        """Translate the stretches that are not ASCII."""
-        return text if text.isascii() else _NOT_ASCII.sub(lambda run: run[0].translate(self), text)
+        """Translate the characters that are not ASCII. Few change, so those are found first."""
+        if text.isascii():
+            return text
+        points = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+        changing = set(points[~self._is_kept.take(points)].tolist())
+        if len(changing) > _MOST_REPLACEMENTS:
+            return text.translate(self)
+        for point in changing:  # No replacement holds a character that would be replaced again.
+            text = text.replace(chr(point), self[point])
+        return text
 
 
 _PUNCTUATION = {other: plain for plain, others in _REPLACED.items() for other in others}
