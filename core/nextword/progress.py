@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 _collected: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+_shown: set[Any] = set()  # the open bars that have been drawn
 
 
 @contextmanager
@@ -21,12 +22,12 @@ def collected_notes() -> Iterator[list[str]]:
 
 def note(message: str) -> None:
     """Print a message to standard error without garbling any progress bar."""
-    from tqdm import tqdm
-
-    if (notes := _collected.get()) is None:
-        tqdm.write(message, file=sys.stderr)
-    else:
+    if (notes := _collected.get()) is not None:
         notes.append(message)
+        return
+    for bar in list(_shown):  # Its next update draws it again.
+        bar.clear()
+    print(f"{message}\n", end="", file=sys.stderr, flush=True)
 
 
 class Progress:
@@ -51,12 +52,14 @@ class Progress:
     def advance(self, amount: float, status: str | None = None) -> None:
         if status is not None:
             self._bar.set_postfix_str(status, refresh=False)
-        self._bar.update(amount)
+        if self._bar.update(amount):
+            _shown.add(self._bar)
 
     def expect(self, total: float) -> None:
         self._bar.total = total
 
     def close(self) -> None:
+        _shown.discard(self._bar)
         self._bar.close()
 
     def __enter__(self) -> "Progress":
