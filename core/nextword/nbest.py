@@ -102,7 +102,7 @@ def _read(
     """Return the rows, their (rows, columns) scores, and the weight of each column."""
     numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
     found = max(median_low([_score_columns(line) for _, line in numbered] or [1]), 1)
-    if weights is not None:  # they say how many columns there are, even where spaces cannot
+    if weights is not None:  # Their number settles how many columns there are.
         if len(weights) < found or not all(map(math.isfinite, weights)):
             raise UserError(
                 f"The n-best list has {found} columns of scores; give a finite weight for each."
@@ -122,7 +122,7 @@ def _read(
 
 
 def _score_columns(line: str) -> int:
-    """Count the numbers after the id. Without tabs, only a negative one is sure to be no word."""
+    """Count the scores after the id. Without tabs, those after the first must be negative."""
     cells = [cell.strip() for cell in line.split("\t")[1:]]
     if len(cells) > 1 and not NUMBER.fullmatch(cells[-1]):
         return len([*takewhile(NUMBER.fullmatch, cells)])

@@ -33,10 +33,18 @@ def test_decode_prints_texts_lists_and_frames(decode, cli, zoo):
 
     assert decode("logits").out == decode("all.npz").out == best
     assert "these macers" in decode("logits", "--hotwords", "contacts.txt").out
+    write("remarks.txt", ["# Macers", "Bo  # not Macers"])
+    assert decode("logits", "--hotwords", "remarks.txt").out == best
     (row,) = decode("logits/a.npy", "--json").json
     assert row["words"][1] == {"text": "students", "start": 12, "end": 35}
     rescored = cli("score", zoo.path("ngram", lowercase=True), "lists.tsv", "--nbest").out
     assert re.sub(r"\t-[\d.]+", "", rescored) == best
+
+
+def test_a_list_whose_ids_are_all_different_is_pointed_out(cli, zoo):
+    write("lists.txt", ["a-1 -3.5 the boys", "a-2 -3.6 the books"])
+
+    assert "share an id" in cli("score", zoo.path("ngram"), "lists.txt", "--nbest").err
 
 
 def test_decode_reports_error_rates_and_warns_of_tuning_on_the_test(decode):

@@ -28,11 +28,11 @@ from nextword.settings import PathLike, check_range, from_dict, to_dict
 T = TypeVar("T")
 Hotwords = Iterable[str] | None
 Opener = Callable[[], Search]
-Task = list[tuple[str, Logits]]  # with the words that name each utterance in a message
+Task = list[tuple[str, Logits]]  # Each utterance comes with its name for error messages.
 
-_PIECE_BYTE_NATS = 1.0  # about what a byte of English costs; it stands in until a word is scored
+_PIECE_BYTE_NATS = 1.0  # A subword model's estimate for each byte of a word that is not yet scored.
 _ONE_HOTWORD_BONUS, _LEAST_HOTWORD_BONUS = 10.0, 2.0
-_WIDEST_MARGIN = 1000  # half of which still has an exponential above 0
+_WIDEST_MARGIN = 1000  # so that exp(-margin / 2) does not underflow to 0
 
 
 class Decoder:
@@ -178,9 +178,10 @@ class Decoder:
         return header
 
     def _margin(self, hotword_bonus: float) -> float:
-        """12 nats at the defaults, past which few errors are saved; 6 more for each tenfold beam.
+        """Return how far below the best a hypothesis may fall: 12 nats at the default settings.
 
-        A heavier model makes up more of a deficit, and more still if its scores arrive late.
+        Wider margins save few errors. The default grows with the beam and with the model's weight,
+        since a heavier model can make up a larger deficit, above all if its scores arrive late.
         """
         settings = self.settings
         widening = max(1, settings.weight)

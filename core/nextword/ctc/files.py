@@ -18,6 +18,7 @@ from nextword.text.reading.files import find_files
 from nextword.text.settings import ReadSettings
 
 _SAVING = "save each utterance with numpy.save, or them all with numpy.savez"
+_COMMENT, _SEPARATOR = re.compile(r"(^|\s)#\s.*"), re.compile("[\t,;，；、]")
 
 
 class LogitFiles(Mapping[str, Logits]):
@@ -80,5 +81,5 @@ def _unreadable(uri: str) -> UserError:
 def read_hotwords(path: PathLike, encoding: str = "utf-8") -> list[str]:
     """Return a file's words and phrases. Line ends, tabs, commas and semicolons separate them."""
     lines = all_lines(path, ReadSettings(encoding=encoding, format="text"))
-    cells = (cell for line in lines for cell in re.split("[\t,;]", line))
+    cells = (cell for line in lines for cell in _SEPARATOR.split(_COMMENT.sub("", line)))
     return [cell.strip() for cell in cells if any(map(str.isalpha, cell))]

@@ -30,7 +30,7 @@ def as_logits(given: Any, columns: int, name: str = "") -> Logits:
     if logits.shape[1] != columns:
         remedy = "list every label, with any added tokens"
         if logits.shape[1] == columns - 1:
-            remedy = "if the blank is among the labels, name it <pad>"
+            remedy = "call the blank <pad> if it is listed, and delete stray blank lines"
         elif len(logits) == columns:
             remedy = "transpose them"
         raise UserError(

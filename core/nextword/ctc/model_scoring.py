@@ -61,7 +61,7 @@ class ModelScorer:
         self._at_once = min(max(_ROW_VALUES // len(model.vocabulary), 1), _MOST_SEARCHES)
 
     def is_enough(self, searches: int, frames: int) -> bool:
-        """Whether so much is worth one call of `run`."""
+        """Whether this many searches and frames are enough for one call of `run`."""
         return searches >= self._at_once
 
     def run(self, searches: Sequence[Search]) -> None:

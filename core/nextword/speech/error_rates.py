@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 from rapidfuzz.distance import Levenshtein
@@ -19,7 +20,7 @@ class ErrorRates(NamedTuple):
     substitutions: int
     deletions: int
     insertions: int
-    characters: int  # of the references, with one space between two words
+    characters: int  # of the references, as `_characters` joins their words
     character_errors: int
 
     @property
@@ -44,21 +45,36 @@ def spoken_words(text: str) -> list[str]:
     return pattern(_UNSPOKEN).sub(" ", folded).split()
 
 
+def _characters(words: list[str]) -> str:
+    """Join words by spaces, except in a script such as Chinese, where spaces are not spelling."""
+    text = words[:1]
+    for before, word in pairwise(words):
+        text.append(word if is_unspaced(before[-1]) or is_unspaced(word[0]) else f" {word}")
+    return "".join(text)
+
+
 def errors_of(reference: str, hypotheses: Sequence[str], by_character: bool = False) -> list[int]:
     """Return each hypothesis's edit distance from the reference, in words or in characters."""
     right, *others = (spoken_words(text) for text in (reference, *hypotheses))
     if by_character:
-        return [Levenshtein.distance(" ".join(right), " ".join(words)) for words in others]
+        return [Levenshtein.distance(_characters(right), _characters(words)) for words in others]
     return [Levenshtein.distance(right, words) for words in others]
 
 
 def error_rates(references: Sequence[str], hypotheses: Sequence[str]) -> ErrorRates:
-    """Compare each hypothesis with its reference, and add up the errors."""
+    """Compare each hypothesis with its reference, and add up the errors.
+
+    A string stands for a list of one utterance.
+    """
+    hypotheses = [hypotheses] if isinstance(hypotheses, str) else hypotheses
     return oracle_rates(references, [[text] for text in hypotheses])
 
 
 def oracle_rates(references: Sequence[str], lists: Sequence[Sequence[str]]) -> ErrorRates:
     """Return the lowest rates that any choice of one hypothesis from each list can reach."""
+    references = [references] if isinstance(references, str) else references
+    if any(isinstance(texts, str) or not len(texts) for texts in lists):
+        raise UserError("Give each utterance a list of one or more hypotheses.")
     if len(references) != len(lists):
         raise UserError(
             f"{len(lists):,} utterances have {len(references):,} references; give one each."
@@ -68,7 +84,7 @@ def oracle_rates(references: Sequence[str], lists: Sequence[Sequence[str]]) -> E
         right, errors = spoken_words(reference), errors_of(reference, texts)
         nearest = spoken_words(texts[errors.index(min(errors))])
         edits.update(edit.tag for edit in Levenshtein.editops(right, nearest))
-        words, characters = words + len(right), characters + len(" ".join(right))
+        words, characters = words + len(right), characters + len(_characters(right))
         character_errors += min(errors_of(reference, texts, by_character=True))
     if not words:
         raise UserError("The references have no words, so there is no error rate; check them.")
@@ -78,5 +94,5 @@ def oracle_rates(references: Sequence[str], lists: Sequence[Sequence[str]]) -> E
 
 def lacks_spaces(references: Sequence[str]) -> bool:
     """Whether most of the text is in a script without spaces, which only characters can measure."""
-    text = "".join(references)
+    text = "".join(chain.from_iterable(map(spoken_words, references)))
     return 2 * sum(map(is_unspaced, text)) > len(text)

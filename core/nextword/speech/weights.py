@@ -10,8 +10,8 @@ from nextword.speech.error_rates import errors_of, lacks_spaces
 
 Values = NDArray[np.float64]
 
-_SOFTNESS = 0.1  # the softmax's temperature, as a share of the typical gap below a list's best
-_FIRST_STEPS = (2.0, 0.5, 0.125)  # of independent searches, in `steps`
+_SOFTNESS = 0.1  # the softmax's temperature, as a share of the median gap to a list's best
+_FIRST_STEPS = (2.0, 0.5, 0.125)  # Independent searches start at these multiples of `steps`.
 _LAST_STEP = 1 / 64
 _MOVES_PER_STEP = 10
 

@@ -43,6 +43,21 @@ def test_each_kind_of_error_is_counted_and_case_and_punctuation_are_not():
             error_rates(references, ["a"])
 
 
+def test_a_string_is_one_utterance_and_spaces_in_chinese_are_no_errors():
+    assert error_rates("a cat sat", "a hat sat")[:2] == (3, 1)
+    assert error_rates("我们 安装 GNU 软件", "我们按装GNU软件")[-2:] == (9, 1)
+    with pytest.raises(UserError, match="a list"):
+        oracle_rates(["a cat"], ["a cat"])
+
+
+def test_a_bare_name_finds_its_utterance_in_a_tree_of_folders_only_if_it_is_the_only_one():
+    Path("references").write_text("19-1 a\n26-1 b\n")
+
+    assert read_references("references", ["26/26-1", "19/19-1"]) == ["b", "a"]
+    with pytest.raises(UserError, match="no transcript"):
+        read_references("references", ["x/19-1", "y/19-1"])
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -50,6 +65,9 @@ def test_each_kind_of_error_is_counted_and_case_and_punctuation_are_not():
         "\ufeffu1 it was\r\n\r\nu2 so, then\r\nu3 not decoded\r\n",
         "<s> it was </s> (u1)\nso, then (u2)\n",
         'file,text\nclips/u1.wav,it was\nclips/u2.wav,"so, then"\n',
+        "client_id\tpath\tsentence\tvotes\nu2\tu1.mp3\tit was\t2\nu1\tu2.mp3\tso, then\t0\n",
+        'Text; Seconds; ID\nit was; 3; u1\n"so, then"; 4; u2\n',
+        "id,text\nu1,it was\nu2,so, then\n",
         "u1|it was\nu2|so, then\n",
         '{"audio_filepath": "/a/u1.flac", "text": "it was"}\n{"id": "u2", "text": "so, then"}\n',
     ],
@@ -66,7 +84,10 @@ def test_references_are_read_as_toolkits_and_spreadsheets_save_them(text):
         ("u1 a\n", "no transcript for 'u2'"),
         ("u1 a\nu2 b\nu1 c\n", "two transcripts"),
         ("u1\tspeaker\ta\nu2\tspeaker\tb\n", "more columns"),
-        ("id,seconds,text\nu1,3,a\nu2,4,b\n", "more columns"),
+        ("id,speaker,words\nu1,ann,a\nu2,bob,b\n", "more columns"),
+        ("u1,1.5,a\nu2,2.5,b\n", "more columns"),
+        ("id,seconds,text\nu1,3,a,b\nu2,4,b\n", "line 2: it has more cells"),
+        ("a\tu1\nb\tu2\n", "begins with 'a"),
     ],
 )
 def test_references_that_would_give_a_wrong_rate_are_refused(text, message):
