@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from typing import TypedDict
 
 from nextword.errors import UserError
@@ -9,7 +10,7 @@ from nextword.storage.facts import conforms
 from nextword.storage.folder import Folder, PathLike, damaged, read_file
 
 _FORMAT, _VERSION = "nextword-history", 1
-_START = json.dumps({"format": _FORMAT}, indent=0).encode()[:-2]
+_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"format"\s*:\s*"%b"' % _FORMAT.encode())
 
 
 class Saved(TypedDict):
@@ -22,7 +23,7 @@ def is_history(location: str) -> bool:
     if not os.path.isfile(location):
         return False
     with open(location, "rb") as file:
-        return file.read(len(_START)) == _START
+        return bool(_START.match(file.read(100)))
 
 
 def write_history(path: PathLike, saved: Saved) -> None:

@@ -15,6 +15,11 @@ from nextword.text.tokenizers.properties import IN_SPACED_WORD, pattern
 BLOCKED_FILE = "blocked.txt"
 
 _EXPRESSION = re.compile(r"[\\[|^]|\.[*+]|^/.+/$")
+_COMMENT = re.compile(r"(^|\s)# .*")
+# Lines of a file that would block nothing, or the wrong thing, if they were taken as entries.
+_ROW = re.compile(r"""\t|[^\W\d]"?\s*[,;，；、]|^["“'‘].+["”'’]$|^[-•]\s""")
+_NUMBERED = re.compile(r"^\d+[.)]?\s|\s\d[\d.]*$")
+_JSON = re.compile(r'[\[{]\s*("[^"]+"\s*[,:\]]|$)')
 _UNIT = rf"{IN_SPACED_WORD}+(?:'(?![sS]\b){IN_SPACED_WORD}+)*|\S"
 
 
@@ -149,11 +154,13 @@ def _read(path: PathLike) -> list[str]:
             "line, or in Python a list of entries."
         )
     lines = all_lines(path, ReadSettings(format="text", keep_empty_lines=True))
-    entries = [line.strip() for line in lines if line.strip() and not line.startswith("# ")]
+    entries = [entry for line in lines if (entry := _COMMENT.sub("", line).strip())]
+    is_numbered = len(entries) > 2 and all(map(_NUMBERED.search, entries))
     for entry in entries:
-        if not is_expression(entry) and re.search(r'\t|[^\W\d]"?\s*[,;]|^"[^"]+"$', entry):
+        if _JSON.match(entry) or (not is_expression(entry) and (is_numbered or _ROW.search(entry))):
             raise UserError(
                 f"{os.fspath(path)} has the line {entry[:60]!r}, which looks like a row of a "
-                "table; write one word, phrase or pattern on each line, with no quotes."
+                "table or of JSON; write just one word, phrase or pattern on each line, with no "
+                "quotes, bullets or counts. To block such a line itself, put it between slashes."
             )
     return entries

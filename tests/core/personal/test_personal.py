@@ -75,6 +75,7 @@ def test_a_saved_history_opens_anywhere_that_a_model_does(zoo, cli, tmp_path):
 
     assert "secret" not in Path("me").read_text()
     assert Path("me").stat().st_size < 300
+    Path("me").write_bytes(Path("me").read_bytes().replace(b"\n", b"\r\n"))  # as an editor may
     copies = nextword.load("me"), nextword.personalize(zoo("ngram"), "me")
     for copy in (*copies, pickle.loads(pickle.dumps(user))):
         assert copy.score(DINNER) == user.score(DINNER)

@@ -105,7 +105,11 @@ def test_a_list_is_given_or_stored_on_the_command_line(cli, models, tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "is not a file"), ("darn,mild\n", "row of a table"), ("[darn\n", "not a valid one")],
+    [(None, "is not a file"), ("[darn\n", "not a valid one")]
+    + [
+        (text, "row of a table")
+        for text in ("darn,mild", '["darn", "heck"]', "- darn", "a 1\nb 2\nc 3")
+    ],
 )
 def test_a_list_that_would_block_nothing_is_refused(models, tmp_path, content, message):
     if content:
