@@ -75,6 +75,15 @@ def test_line_ends_and_marks_within_a_json_string_change_no_figure(zoo):
     assert len({(row["tokens"], row["bits_per_byte"]) for row in rows}) == 1
 
 
+def test_evaluation_text_may_have_another_field_than_the_corpus(zoo):
+    write("a.jsonl", ['{"body": "the boys opened their books"}', '{"body": "the bakers"}'])
+    write("test.jsonl", ['{"text": "The boys opened their books."}'])
+
+    kept = rows_of(run(zoo("ngram"), "a.jsonl", text_field="body", exclude="test.jsonl"))
+
+    assert [row["body"] for row in kept] == ["the bakers"]
+
+
 def test_documents_that_overlap_evaluation_text_are_dropped_and_counted(cli, zoo):
     words = [
         "Émile",
@@ -193,7 +202,7 @@ def test_a_field_chooses_the_model_and_each_language_has_its_own_bands(languages
     expected = [
         BUCKETS[(row["perplexity"] >= low) + (row["perplexity"] >= high)] for row in rows[:20]
     ]
-    write("cutoff.csv", [",en,ne", f"30,{low},1", f"60,{high},2"])
+    Path("cutoff.csv").write_text(f'; "en"; ne\n30; {low}; 1\n;;\n60; {high}; 2\n', "utf-16")
     kept = rows_of(
         run("lm/{}.arpa.bin", "a.jsonl", cutoffs="cutoff.csv", percentiles=(0, 60), **how)
     )

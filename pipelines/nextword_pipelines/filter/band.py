@@ -1,9 +1,9 @@
 """The range of scores that a run keeps, and the files that pass it on to a later run."""
 
-import csv
 import json
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,6 +16,8 @@ from nextword.progress import note
 from nextword.settings import from_dict
 from nextword.storage.folder import Folder, read_file
 from nextword.storage.manifest import fingerprint_of, open_stored
+from nextword.text.reading import all_lines
+from nextword.text.settings import ReadSettings
 from nextword_pipelines.filter.settings import FilterSettings, Metric
 
 KIND = "filtered"
@@ -115,22 +117,25 @@ def _earlier_bands(settings: FilterSettings, models: Mapping[str, str]) -> Bands
 def _from_table(settings: FilterSettings, bands: Bands) -> Bands:
     """CCNet's table has a row for each percentile, and a column for each language."""
     place = str(settings.cutoffs)
-    lines = read_file(place, "table of cut-offs").decode("utf-8-sig", "replace").splitlines()
+    lines = all_lines(place, ReadSettings(format="text", encoding=settings.encoding))
+    delimiter = next((mark for mark in "\t;" if mark in "".join(lines)), ",")
+    rows = ([cell.strip('" ') for cell in line.split(delimiter)] for line in lines)
+    columns, *body = [row for row in rows if any(row)] or [[]]
 
     def start(name: str, percentile: float) -> float:
-        try:
-            header, *rows = filter(None, csv.reader(lines))
-            by_percentile = {float(row[0]): row for row in rows}
-            if math.isfinite(value := float(by_percentile[percentile][header.index(name)])):
+        if name not in columns:
+            raise UserError(
+                f"{place} has no column {name!r} in its first row; name a column after each model."
+            )
+        with suppress(ValueError, LookupError):
+            row = {float(row[0]): row for row in body}[percentile]
+            if len(row) == len(columns) and math.isfinite(value := float(row[columns.index(name)])):
                 return value
-        except (ValueError, LookupError, csv.Error):
-            pass
         raise UserError(
-            f"{place} has no number in the row {percentile:g} of the column {name!r}; give a table "
-            "with a row for each percentile, and a column that is named as each model's file."
+            f"{place} has no number for the percentile {percentile:g} of {name!r}; begin each row "
+            "with its percentile, and write numbers as in 1250.5."
         )
 
-    columns = "".join(lines[:1]).replace('"', "").split(",")
     unlisted = [name for name in bands if name not in columns]
     if settings.percentiles or len(unlisted) == len(bands):
         unlisted = []  # so that `start` refuses them

@@ -73,9 +73,9 @@ class Job:
     checked: CheckedFiles
     scorer: Scorer
     bands: Bands
-    inputs: dict[str, Any]  # that the output depends on, beside the corpus and the settings
+    inputs: dict[str, Any]  # what the output depends on, besides the corpus and the settings
     origins: Origins
-    held_out: list[str]
+    held_out: list[str]  # the text of --tune
     is_text_only: bool = False  # whether to write no field but `source` and `text`
 
     @classmethod
@@ -111,7 +111,7 @@ class Job:
         corpus, settings = self.checked.plan(executor, whole_texts=True), self.scorer.settings
         inputs = {"corpus": corpus.fingerprint, "is_text_only": self.is_text_only} | self.inputs
         origins, chunks = replace(self.origins, files=corpus.files), corpus.chunks
-        if settings.lines:  # then a long text is not one document, and its pieces stand alone
+        if settings.lines:  # A long file is then many documents, so its ranges can be tasks.
             chunks = [own for chunk in chunks for own in _pieces(chunk) or [chunk]]
         with Output(self.checked.out, KIND, to_dict(settings), inputs, origins=origins) as output:
             return output.finished or self._build(chunks, output, executor)
@@ -162,10 +162,20 @@ class Job:
 
 
 def _evaluation_text(path: PathLike, settings: FilterSettings) -> list[str]:
-    reading = replace(settings, format=None)
-    if not (
-        lines := [line for part in read_lines(path, reading, is_checked=False) for line in part]
-    ):
+    """Read a file with the corpus's options. It need not share the corpus's format or field."""
+
+    def read(field: str | None) -> list[str]:
+        reading = replace(settings, format=None, text_field=field)
+        return [line for part in read_lines(path, reading, is_checked=False) for line in part]
+
+    try:
+        lines = read(settings.text_field)
+    except UserError as error:
+        try:
+            lines = read(None)
+        except UserError:
+            raise error from None
+    if not lines:
         raise UserError(f"{path} has no text; check the file.")
     return lines
 
@@ -184,7 +194,7 @@ def _work(chunks: list[Chunk]) -> Work:
 
 
 def _score(scorer: Scorer, scores: Scores, chunks: list[Chunk], executor: Executor) -> list[Any]:
-    """Return each chunk's result. A long document is scored in pieces, if its lines stand alone."""
+    """Return each chunk's result. Without rules that span lines, a long file is split up."""
     settings, tasks = scorer.settings, list[tuple[int, Chunk, bool]]()
     for index, chunk in enumerate(chunks):
         pieces = [] if settings.split_sentences or settings.normalize else _pieces(chunk)

@@ -45,7 +45,7 @@ class Keeper:
         fields = self.scores.read(index)
         figures, labels = self.scores.ranked(fields), Counter[str]()
         has_limit = any((band.min, band.max) != (None, None) for band in bands.values())
-        is_kept = np.full(len(figures), not has_limit)  # this stands where there is no model
+        is_kept = np.full(len(figures), not has_limit)  # for documents that have no model
         if prefix + LABEL_FIELD in added:
             fields[LABEL_FIELD] = np.full(len(figures), None)
         for model, band in enumerate(bands.values()):

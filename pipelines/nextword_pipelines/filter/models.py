@@ -18,14 +18,14 @@ _BLANK = "{}"  # in an address, for the value of a document's field
 
 @dataclass(frozen=True)
 class Models:
-    """By name, a model and the general one that it is compared with, if there is one."""
+    """Holds, for each name, the scoring model and then the general model of --against, if any."""
 
     stored: dict[str, list[Stored]]
     _opened: dict[str, LanguageModel] = field(default_factory=dict)  # by content fingerprint
 
     @classmethod
     def find(cls, model: PathLike, settings: FilterSettings, is_embedded: bool) -> "Models":
-        """A model in an object store is not opened, if only a cluster's workers need it."""
+        """Open the models, except those in an object store that only a cluster's workers need."""
         found = cls({})
         for name in _names(model, settings):
             found.stored[name] = []
@@ -57,7 +57,7 @@ class Models:
         return all(model.is_quick for model in self._opened.values())
 
     def fingerprints(self, settings: FilterSettings) -> dict[str, str]:
-        """Return, by name, what the scores depend on. For one model alone, it is its content."""
+        """Return for each name a digest of its models and the normaliser, to check cut-offs by."""
         listed = {
             name: [
                 *(each.content_fingerprint for each in pair),
@@ -116,7 +116,7 @@ def _checked(model: LanguageModel) -> Stored:
 
 
 def _names(model: PathLike, settings: FilterSettings) -> list[str]:
-    """Return the values of the field for which there is a model. One model goes by its file."""
+    """Return the values of the field for which there is a model. Else, the model's file name."""
     if isinstance(model, LanguageModel) and not settings.model_field:
         return [""]
     parent, _, last = Folder.at(model).uri.rpartition("/")

@@ -23,7 +23,7 @@ _SIGN = 1 << 31
 
 
 class Rank(NamedTuple):
-    """The place, from 1, of a document or a token among one model's, from the best."""
+    """A position among one model's documents or tokens, sorted by score. The best is at 1."""
 
     model: int
     unit: str  # "documents" or "tokens"
@@ -32,7 +32,11 @@ class Rank(NamedTuple):
 
 @dataclass(frozen=True)
 class Scores:
-    """The stored figures of each chunk."""
+    """The stored figures of each chunk.
+
+    Ranks are found without a sort. A score is turned into a 32-bit key with the same order. One
+    pass counts the keys' upper 16 bits, and a second counts the lower 16 where a wanted rank falls.
+    """
 
     folder: Folder
     by: str
@@ -131,7 +135,7 @@ class Ranking:
         return {r: round(x, 1) if self.scores.is_rounded else x for r, x in figures.items()}
 
     def extent(self, tail_share: float) -> tuple[float, float] | None:
-        """Return bounds for the finite figures, less that share at each end; None if none is."""
+        """Return the range of the finite scores without that share at each end, or None."""
         running = running_counts(
             counts for chunk in self.digits for key, counts in chunk.items() if "documents" in key
         )

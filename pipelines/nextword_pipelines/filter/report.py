@@ -11,11 +11,13 @@ from nextword_pipelines.filter.tuning import CURVE_FILE, best_trial
 def report(stored: Stored) -> str:
     info, settings = stored.manifest.info, stored.manifest.settings
     band = info["cutoffs"]
-    lines = [
-        f"Documents by {band['by']} (# kept, . dropped):",
-        Histogram(**info["histogram"]).to_text(),
-        f"Histogram: {stored.data / HISTOGRAM_FILE}",
-    ]
+    lines = []
+    if band["by"] != "random":
+        lines += [
+            f"Documents by {band['by']}, where lower is better (# kept, . dropped):",
+            Histogram(**info["histogram"]).to_text(),
+            f"Histogram: {stored.data / HISTOGRAM_FILE}",
+        ]
     if trials := info.get("trials"):
         lines.append("Held-out perplexity of a model of each share, without unknown words:")
         lines += [
@@ -45,4 +47,4 @@ def report(stored: Stored) -> str:
 def _limits(band: dict[str, Any], lead: str) -> str:
     ends = (("at least", band["min"]), ("at most", band["max"]))
     limits = " and ".join(f"{words} {value:.6g}" for words, value in ends if value is not None)
-    return limits and f"{lead} {limits}"
+    return f"{lead} {limits}" if limits and band["by"] != "random" else ""

@@ -20,13 +20,15 @@ from nextword_pipelines.filter.models import Models
 from nextword_pipelines.filter.settings import FilterSettings
 
 Fields = dict[str, NDArray[Any]]  # by document
-# (documents, 12): the sums of `sum_documents` under the model and under the general one, how much
-# the document overlaps evaluation text, and the number of its model, or -1.
+# A row for each document. It holds the sums of `sum_documents` under the model and under the
+# general one, how much the document overlaps evaluation text, and its model's number, or -1.
 Measures = NDArray[np.float64]
+_SUMS, _LOSS, _TOKENS = 5, 0, 3  # how many sums a model gives, and the places of two of them
+_OVERLAP, _MODEL, _COLUMNS = range(2 * _SUMS, 2 * _SUMS + 3)
 
 OVERLAP_FILE = "overlap.arrow"
 LABEL_FIELD = "bucket"
-_WATCHED_BYTES = 1 << 16
+_WATCHED_BYTES = 1 << 16  # of the first text, checked for a mismatch with the model's tokenizer
 _WHOLE_BYTES = 1 << 20  # given to SentencePiece at a time
 
 
@@ -38,7 +40,7 @@ class Scorer:
     work: Folder  # with `OVERLAP_FILE`, if the settings name evaluation text
 
     def measure(self, spans: Sequence[FileRange], tally: ReadCounts, is_first: bool) -> Measures:
-        settings, parts, finder = self.settings, [np.zeros((0, 12))], None
+        settings, parts, finder = self.settings, [np.zeros((0, _COLUMNS))], None
         if settings.exclude or settings.tune:
             hashes = self.work.read_arrays(OVERLAP_FILE)["hashes"]
             finder = OverlapFinder(hashes, settings.overlap_words)
@@ -49,15 +51,15 @@ class Scorer:
                     "names, as with --field-prefix lm_."
                 )
             blocks = batch.blocks(settings)
-            parts.append(measures := np.zeros((len(blocks), 12)))
-            measures[:, 10] = finder.count(blocks) if finder else 0
-            measures[:, 11] = self._choose_models(batch) if settings.model_field else 0
+            parts.append(measures := np.zeros((len(blocks), _COLUMNS)))
+            measures[:, _OVERLAP] = finder.count(blocks) if finder else 0
+            measures[:, _MODEL] = self._choose_models(batch) if settings.model_field else 0
             texts = Strings.of(batch.documents.texts) if settings.normalize else blocks
             for number, name in enumerate(self.models.stored):
-                if len(rows := np.flatnonzero(measures[:, 11] == number)):
+                if len(rows := np.flatnonzero(measures[:, _MODEL] == number)):
                     own = (blocks if settings.remove else texts)[rows]
                     sums = self._sums(name, own, len(rows) == len(blocks), is_first)
-                    measures[rows, : 5 * len(sums)] = np.hstack(list(sums))
+                    measures[rows, : _SUMS * len(sums)] = np.hstack(list(sums))
             is_first = False
         return np.concatenate(parts)
 
@@ -92,10 +94,9 @@ def added_fields(settings: FilterSettings, by: str, has_labels: bool) -> list[st
 
 def fields_of(measures: Measures, settings: FilterSettings, seed: int) -> Fields:
     """Return every figure that the output may need, and each document's `overlap` and `model`."""
-    fields: Fields = DocumentScores.of(measures[:, :5])._asdict()
-    loss_nats, tokens, general_nats, general_tokens, overlap, model = measures.T[
-        [0, 3, 5, 8, 10, 11]
-    ]
+    fields: Fields = DocumentScores.of(measures[:, :_SUMS])._asdict()
+    loss_nats, general_nats = measures.T[[_LOSS, _SUMS + _LOSS]]
+    tokens, general_tokens = measures.T[[_TOKENS, _SUMS + _TOKENS]]
     with np.errstate(invalid="ignore", over="ignore"):
         if settings.normalize:  # in float64, so that 340.1 is written and compared as just that
             fields["perplexity"] = np.exp(loss_nats / tokens).round(1)
@@ -105,6 +106,6 @@ def fields_of(measures: Measures, settings: FilterSettings, seed: int) -> Fields
     fields["random"] = np.random.default_rng(seed).random(len(measures), np.float32)
     fields["random"][tokens == 0] = np.nan
     return fields | {
-        "overlap": (overlap > 0).view(np.uint8),
-        "model": model.clip(-1).astype(np.int32),
+        "overlap": (measures[:, _OVERLAP] > 0).view(np.uint8),
+        "model": measures[:, _MODEL].clip(-1).astype(np.int32),
     }

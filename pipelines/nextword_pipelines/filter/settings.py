@@ -154,7 +154,7 @@ class FilterSettings(BandSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SelectSettings(BandSettings, CodecSettings):
-    """With no band, a document is kept if the in-domain model likes it better than the general."""
+    """With no band, a document is kept if it is likelier under the in-domain model."""
 
     order: int = setting(2, "the order of the two models that rank", least=1, most=MAX_ORDER)
     vocab_min_count: int = setting(

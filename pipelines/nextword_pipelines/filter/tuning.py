@@ -57,7 +57,7 @@ class Trials:
         tokens: int,
         scratch: Folder,
     ) -> list[Trial]:
-        """Return a trial for each cut that keeps anything. Only one's files exist at a time."""
+        """Return a trial for each cut that keeps anything. Its files are then deleted."""
         trials = list[Trial]()
         for number, cut in enumerate(cuts, 1):
             work, label = scratch / f"trial-{number}", f"trial {number} of {len(cuts)}"
