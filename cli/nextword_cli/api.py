@@ -4,7 +4,6 @@ import codecs
 import os
 import re
 import tempfile
-from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -82,11 +81,8 @@ def count(
     **settings: Unpack[types.CountKeywords],
 ) -> CountTables:
     """Count the n-grams of datasets, adding any count tables and count files among `sources`."""
-    with _job(sources, None, out, settings) as (sources, given, executor):
-        chosen = read_settings(given, CountSettings)
-        return counting.count(
-            sources, out, chosen, executor=executor, source_weights=source_weights
-        )
+    chosen, executor = read_settings(settings, CountSettings), _executor(settings)
+    return counting.count(sources, out, chosen, executor=executor, source_weights=source_weights)
 
 
 @accepts(NgramSettings, PrepareSettings, BeamSettings)
@@ -191,10 +187,19 @@ def mix(
 
 
 @accepts(PruneSettings, BeamSettings)
-def prune(model: PathLike, out: PathLike, **settings: Unpack[types.PruneKeywords]) -> LanguageModel:
-    """Drop words, the n-grams that matter least, or those above an order."""
-    chosen, executor = read_settings(Namespace(**settings), PruneSettings), _finishing(settings)
-    write = partial(toolkit.prune, model, settings=chosen, executor=executor)
+def prune(
+    model: PathLike,
+    out: PathLike,
+    *,
+    tokenizer: str | None = None,
+    **settings: Unpack[types.PruneKeywords],
+) -> LanguageModel:
+    """Drop words, the n-grams that matter least, or those above an order.
+
+    `tokenizer` is for a model that is a file.
+    """
+    chosen, executor = read_settings(settings, PruneSettings), _executor(settings, LightExecutor)
+    write = partial(toolkit.prune, model, settings=chosen, tokenizer=tokenizer, executor=executor)
     if executor.is_embedded and not (chosen.max_bytes or chosen.quantize):
         return _made(out, write, executor)
     write(out)
@@ -215,10 +220,12 @@ def convert(
     Returns the model that was written; None for ONNX and counts. `nemo` spells subwords in NeMo's
     coding, and `tokenizer` is for a source that is a file.
     """
-    executor = _finishing(settings)
-    if is_arpa(out) and toolkit.kind_of(source) != "ngram":  # returning this spares parsing `out`
+    executor = _executor(settings, LightExecutor)
+    if (
+        is_arpa(out) and toolkit.kind_of(source) != "ngram"
+    ):  # Returning this model saves parsing `out`.
         source, tokenizer = load(source, tokenizer), None
-    onnx = read_settings(Namespace(**settings), OnnxSettings)
+    onnx = read_settings(settings, OnnxSettings)
     conversion.convert(
         source,
         out,
@@ -238,9 +245,8 @@ def filter_corpus(
     model: PathLike, corpus: Locations, out: PathLike, **settings: Unpack[types.FilterKeywords]
 ) -> Stored:
     """Score each document, and keep a band of them. The result can be given as a corpus."""
-    with _job(corpus, None, out, settings) as (corpus, given, executor):
-        chosen = read_settings(given, FilterSettings)
-        return filtering.filter_corpus(model, corpus, out, chosen, executor=executor)
+    chosen = read_settings(settings, FilterSettings)
+    return filtering.filter_corpus(model, corpus, out, chosen, executor=_executor(settings))
 
 
 @accepts(SelectSettings, BeamSettings)
@@ -248,9 +254,8 @@ def select(
     in_domain: Locations, pool: Locations, out: PathLike, **settings: Unpack[types.SelectKeywords]
 ) -> Stored:
     """Keep the documents of `pool` that are most like `in_domain`. The result is a corpus."""
-    with _job(pool, None, out, settings) as (pool, given, executor):
-        chosen = read_settings(given, SelectSettings)
-        return filtering.select(in_domain, pool, out, chosen, executor=executor)
+    chosen = read_settings(settings, SelectSettings)
+    return filtering.select(in_domain, pool, out, chosen, executor=_executor(settings))
 
 
 @accepts(DiagnoseSettings, ReadSettings)
@@ -258,9 +263,8 @@ def diagnose(
     models: Locations, text: PathLike, out: PathLike, **settings: Unpack[types.DiagnoseKeywords]
 ) -> "list[Diagnosis]":
     """Chart how far the gradients of neural models flow back through a text."""
-    given, models = Namespace(**settings), as_list(models)
-    chosen = read_settings(given, DiagnoseSettings), read_settings(given, ReadSettings)
-    return tracked.diagnose_and_attach(models, text, out, *chosen)
+    chosen = read_settings(settings, DiagnoseSettings), read_settings(settings, ReadSettings)
+    return tracked.diagnose_and_attach(as_list(models), text, out, *chosen)
 
 
 @accepts(ServeSettings)
@@ -268,20 +272,19 @@ def serve(model: PathLike, **settings: Unpack[types.ServeKeywords]) -> None:
     """Serve a model over HTTP until SIGINT or SIGTERM, under the key in NEXTWORD_API_KEY."""
     from nextword_serving import server
 
-    server.serve(model, read_settings(Namespace(**settings), ServeSettings))
+    server.serve(model, read_settings(settings, ServeSettings))
 
 
 @contextmanager
 def _job(
     files: Locations, sentences: Iterable[str] | None, out: PathLike, settings: Mapping[str, Any]
-) -> Iterator[tuple[Locations, Namespace, BeamExecutor]]:
+) -> Iterator[tuple[Locations, Mapping[str, Any], BeamExecutor]]:
     """Yield a Beam job's input, settings and executor. `sentences` become a temporary file."""
-    beam = read_settings(given := Namespace(**settings), BeamSettings)
-    executor = BeamExecutor(beam.workers, beam.beam_options)
+    executor = _executor(settings)
     if not os.fspath(out) or (files == ()) == (sentences is None):
         raise UserError("Give `out`, and either the files to read or `sentences`.")
     if sentences is None:
-        yield files, given, executor
+        yield files, settings, executor
         return
     if isinstance(sentences, str) or not executor.is_embedded:
         raise UserError("`sentences` is a list of strings, for this machine; else give a file.")
@@ -289,16 +292,16 @@ def _job(
         with open(path := f"{folder}/sentences.txt", "wb") as file:
             file.write(codecs.BOM_UTF8)  # so that no sentence is taken for a format's magic bytes
             file.writelines(to_utf8(re.sub("[\r\n]", " ", line) + "\n") for line in sentences)
-        yield path, Namespace(**{**settings, "format": "text", "encoding": "utf-8"}), executor
+        yield path, {**settings, "format": "text", "encoding": "utf-8"}, executor
 
 
 def _training(settings: Mapping[str, Any]) -> TrainSettings:
-    return with_recipe_keywords(read_settings(Namespace(**settings), TrainSettings), settings)
+    return with_recipe_keywords(read_settings(settings, TrainSettings), settings)
 
 
-def _finishing(settings: Mapping[str, Any]) -> Executor:
-    beam = read_settings(Namespace(**settings), BeamSettings)
-    return LightExecutor(beam.workers, beam.beam_options)
+def _executor(settings: Mapping[str, Any], kind: type[BeamExecutor] = BeamExecutor) -> BeamExecutor:
+    beam = read_settings(settings, BeamSettings)
+    return kind(beam.workers, beam.beam_options)
 
 
 def _written(model: PathLike, is_quantized: bool = False) -> LanguageModel:
@@ -312,7 +315,7 @@ def _written(model: PathLike, is_quantized: bool = False) -> LanguageModel:
 
 
 def _made(out: PathLike, write: Callable[[PathLike], object], executor: Executor) -> LanguageModel:
-    """Return what `write` stores. A file is written from a temporary model, which is kept."""
+    """Run `write` and return its model. For a file, write a temporary folder and convert that."""
     if not is_model_file(out):
         write(out)
         return _written(out)

@@ -2,13 +2,14 @@
 
 import argparse
 import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from nextword.settings import choices_of, from_dict, type_hints, without_none
 
 T = TypeVar("T")
 Argument = Callable[[Any], object]  # adds one or more arguments to a parser or to a group
+Given = argparse.Namespace | Mapping[str, Any]  # parsed flags, or a function's keywords
 Run = Callable[[argparse.Namespace], None]
 
 
@@ -85,10 +86,11 @@ def flags_for(
     return add_all
 
 
-def read_settings(args: argparse.Namespace, cls: type[T], skip: Collection[str] = ()) -> T:
-    """Build settings from parsed flags. A field whose flag was not given keeps its default."""
-    given = (name for name in field_names(cls) if name in args and name not in skip)
-    return from_dict(cls, {name: getattr(args, name) for name in given})
+def read_settings(args: Given, cls: type[T], skip: Collection[str] = ()) -> T:
+    """Build settings from flags or keywords. A field that was not given keeps its default."""
+    given = args if isinstance(args, Mapping) else vars(args)
+    names = (name for name in field_names(cls) if name in given and name not in skip)
+    return from_dict(cls, {name: given[name] for name in names})
 
 
 def field_names(cls: type[Any]) -> list[str]:

@@ -12,6 +12,7 @@ from nextword.ngram.settings import NgramSettings
 from nextword.text.settings import ReadSettings
 from nextword_cli.flags import (
     Argument,
+    Given,
     argument,
     epilog,
     field_names,
@@ -65,7 +66,14 @@ PREPARING = (
 SPLITS = flags_for(PrepareSettings, title="splits", only=_SPLIT_FIELDS)
 
 
-def read_ngram(args: Namespace, skip: Collection[str] = ()) -> NgramSettings:
+def numbers(name: str, text: str | None) -> tuple[float, ...] | None:
+    try:
+        return None if text is None else tuple(map(float, text.split(",")))
+    except ValueError:
+        raise UserError(f"{name}={text}; give numbers such as 0.7,0.3.") from None
+
+
+def read_ngram(args: Given, skip: Collection[str] = ()) -> NgramSettings:
     settings = read_settings(args, NgramSettings, skip)
     if "delta" in args and settings.smoothing != "add-delta":
         raise UserError(

@@ -15,6 +15,8 @@ from nextword_pipelines.prepare.codec_settings import CodecSettings
 if TYPE_CHECKING:
     from nextword.storage.manifest import Stored
 
+_LIMITS = ("min", "max", "starts", "models")  # A run with none of these has no cut to pass on.
+
 
 @command(
     options.CORPUS,
@@ -46,7 +48,7 @@ def prepare_command(args: Namespace) -> None:
 def filter_command(args: Namespace) -> None:
     settings, executor = read_settings(args, FilterSettings), options.read_beam(args)
     stored = filter_corpus(args.model, args.corpus, args.out, settings, executor=executor)
-    _report(stored, f"--cutoffs {args.out}", args.json)
+    _report(stored, f"give --cutoffs {args.out}", args.json)
 
 
 @command(
@@ -62,13 +64,20 @@ def filter_command(args: Namespace) -> None:
 def select_command(args: Namespace) -> None:
     settings, executor = read_settings(args, SelectSettings), options.read_beam(args)
     stored, out = select(args.in_domain, args.pool, args.out, settings, executor=executor), args.out
-    _report(stored, f"filter {out}/in-domain --against {out}/general --cutoffs {out}", args.json)
+    _report(
+        stored,
+        f"run `filter {out}/in-domain TEXT --against {out}/general --cutoffs {out}`",
+        args.json,
+    )
 
 
 def _report(stored: "Stored", again: str, as_json: bool) -> None:
     from nextword_pipelines.filter.keeping import DOCUMENTS
     from nextword_pipelines.filter.report import report
 
-    note(f"{report(stored)}\nThe same band again: {again}")
+    note(report(stored))
+    band = stored.manifest.info["cutoffs"]
+    if band["by"] != "random" and any(band.get(key) is not None for key in _LIMITS):
+        note(f"To cut other text at the same scores, {again}.")
     folder = str(stored.data / DOCUMENTS)
     print_result(folder, {"folder": folder, **stored.manifest.info}, as_json)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import nextword
 from nextword.ctc.settings import DecodeSettings
-from nextword.errors import UserError
 from nextword.progress import note
 from nextword.settings import check_range
 from nextword.text.settings import ReadSettings
@@ -25,13 +24,6 @@ _ORACLE_HYPOTHESES = 10
 def _references(condition: str = "") -> Argument:
     text = f"{condition}print error rates against these lines of ID TEXT, and not the hypotheses"
     return argument("--references", "FILE", text)
-
-
-def _numbers(text: str) -> tuple[float, ...]:
-    try:
-        return tuple(map(float, text.split(",")))
-    except ValueError:
-        raise UserError(f"score_weights={text}; give numbers with commas between them.") from None
 
 
 RESCORING_FIELDS = ("weight", "length_bonus", "score_weights", "references")
@@ -122,9 +114,11 @@ def rescore(model: "LanguageModel", read: Callable[[str], list[str]], args: Name
     from nextword.speech.references import read_references
 
     encoding, lines = read_settings(args, ReadSettings).encoding, read(args.file)
-    factors = None if args.score_weights is None else _numbers(args.score_weights)
+    factors = options.numbers("score_weights", args.score_weights)
     given = Weights(1.0 if args.weight is None else args.weight, args.length_bonus or 0.0, factors)
     weights, ids = given, utterance_ids(lines)
+    if len(ids) == sum(1 for line in lines if line.strip()) > 1:
+        note("No two lines share an id, so there is no choice; give an utterance's lines one id.")
     references = args.references and read_references(args.references, ids, encoding)
     if args.tune:
         keys = utterance_ids(others := read(args.tune[0]))

@@ -1,12 +1,13 @@
 """The commands that take stored outputs of several kinds: `mix`, `convert` and `info`."""
 
-from argparse import ArgumentTypeError, Namespace
+from argparse import Namespace
 from pathlib import Path
 from typing import get_args
 
 from nextword.errors import UserError
 from nextword.progress import note
 from nextword.query_settings import Context
+from nextword.text.settings import ReadSettings
 from nextword_cli import options
 from nextword_cli.flags import (
     argument,
@@ -21,18 +22,11 @@ from nextword_cli.printing import print_json, print_written
 from nextword_serving.settings import OnnxSettings
 
 
-def _numbers(text: str) -> list[float]:
-    try:
-        return [float(number) for number in text.split(",")]
-    except ValueError:
-        raise ArgumentTypeError(f"{text!r}; give numbers such as 0.7,0.3") from None
-
-
 @command(
     options.MODELS,
     options.NGRAM_OUT,
     one_of(
-        argument("--weights", "W,W", "one for each model, adding up to 1", type=_numbers),
+        argument("--weights", "W,W", "one for each model, adding up to 1"),
         argument("--tune", "FILE", "fit the weights to this held-out text"),
         required=True,
     ),
@@ -49,16 +43,21 @@ def _numbers(text: str) -> list[float]:
     ),
     options.JSON,
     options.WORKERS,
+    options.READING,
 )
 def mix_command(args: Namespace) -> None:
+    from nextword.text.reading import all_lines
     from nextword_cli.mixing import mix
     from nextword_pipelines.runner import LightExecutor
 
+    reading = read_settings(args, ReadSettings)
     written = mix(
         args.model,
         args.out,
-        weights=args.weights,
-        tune=args.tune,
+        weights=options.numbers("weights", args.weights),
+        tune=all_lines(args.tune, reading)
+        if args.tune and reading != ReadSettings()
+        else args.tune,
         context=args.context,
         exact=args.exact,
         executor=LightExecutor(args.workers),
