@@ -142,10 +142,10 @@ def draw_from_rows(
             row[ids] = -np.inf
     if sampling.skip_unknown:
         rows[:, model.vocabulary.unk_id] = -np.inf
-    return [_draw(row, sampling, uniform) for row, uniform in zip(rows, uniforms, strict=True)]
+    return [draw_from_row(row, sampling, u) for row, u in zip(rows, uniforms, strict=True)]
 
 
-def _draw(logprobs: Logprobs, sampling: Sampling, uniform: float) -> int | None:
+def draw_from_row(logprobs: Logprobs, sampling: Sampling, uniform: float) -> int | None:
     top = int(logprobs.argmax())
     if logprobs[top] == -np.inf:
         return None

@@ -4,7 +4,6 @@ Between two listed words, the cumulative distribution is that of the unigrams ti
 """
 
 import numpy as np
-from numba import int64
 from numpy.typing import NDArray
 
 from nextword.jit import cached_jit
@@ -22,16 +21,18 @@ def draw(
 ) -> int:
     """Return the word at which the distribution, summed by id, passes `uniform` of its total.
 
-    `listed` must be sorted, and `logprobs` needs values only at those ids. `before[i]` is the total
-    unigram probability of the ids below i.
+    `listed` and `logprobs` are as `listed_words` returns them. `before[i]` is the total unigram
+    probability of the ids below i.
     """
-    last, scale = len(logprobs) - 1, np.exp(backoff)
-    totals, firsts = np.zeros(len(listed) + 1), np.zeros(len(listed) + 1, np.int64)  # of each gap
+    last, scale = len(before) - 2, np.exp(backoff)
+    # Gap i holds the unlisted words before listed[i]. Keep the mass before it, and its first id.
+    totals, firsts = np.empty(len(listed) + 1), np.empty(len(listed) + 1, np.int64)
+    totals[0], firsts[0] = total, first = 0.0, 0
     for at in range(len(listed)):
-        word = min(int64(listed[at]), last)
-        own = 0.0 if word == bos else np.exp(logprobs[word])
-        totals[at + 1] = totals[at] + (scale * (before[word] - before[firsts[at]]) + own)
-        firsts[at + 1] = word + 1
+        word = np.int64(listed[at])
+        own = 0.0 if word == bos else np.exp(logprobs[at])
+        total, first = total + (scale * (before[word] - before[first]) + own), word + 1
+        totals[at + 1], firsts[at + 1] = total, first
     target = uniform * (totals[-1] + scale * (before[-1] - before[firsts[-1]]))
     gap = max(np.searchsorted(totals, target, "right") - 1, 0)
     word = np.searchsorted(before, before[firsts[gap]] + (target - totals[gap]) / scale, "right")

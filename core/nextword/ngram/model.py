@@ -16,6 +16,7 @@ from nextword.ngram import drawing, kenlm_kernels
 from nextword.ngram.arpa import NATS_PER_LOG10
 from nextword.ngram.deferred import deferred
 from nextword.ngram.kenlm_kernels import NO_HISTORY
+from nextword.ngram.listed import LoneRows, fill_row, listed_words
 from nextword.ngram.settings import MAX_ORDER
 from nextword.query.primitives import State
 from nextword.query.ranking import Among, Ids, Logprobs, ids_among
@@ -131,7 +132,7 @@ class HistoryModel(MarkovModel):
     addresses: tuple[int | None, int | None]  # (tree, trie) for `kenlm_kernels`; one is None
 
     # A subclass supplies its kernels, which have the same signatures for a tree and for a trie.
-    _next_words: ModuleType  # with `fill_logprobs`, `fill_listed` and `best_words`
+    _next_words: ModuleType  # with `successor_lists` and `best_words`
     _peaks: Logprobs  # `peaks_of` the unigrams
 
     def __init__(self, stored: Stored) -> None:
@@ -157,16 +158,27 @@ class HistoryModel(MarkovModel):
     def _withhold(self, support: Support) -> None:
         super()._withhold(support)
         vars(self).pop("_cumulative", None)
+        self._lone_rows = LoneRows(support.address)
         self.unigrams = frozen(np.where(support.lone_words, -np.inf, self.unigrams))
 
+    def _listed(self, state: State) -> tuple[Ids, Logprobs, float, bool]:
+        """Return the words that the state's contexts list, their scores, and the others' back-off.
+
+        The flag says that the back-off is the others' whole score, with no unigram added to it.
+        """
+        lists, backoff, is_floor = self._next_words.successor_lists(self.address, state)
+        if self._withheld:
+            self._lone_rows.drop(lists, state)
+        return *listed_words(lists), backoff, is_floor
+
     def next_logprobs(self, states: Sequence[State]) -> Logprobs:
-        logprobs = np.empty((len(states), len(self.vocabulary)), np.float32)
-        for state, row in zip(states, logprobs, strict=True):
-            self._next_words.fill_logprobs(self.address, state, self.unigrams, row, self._withheld)
-        logprobs[:, self._bos] = -np.inf
+        rows = np.empty((len(states), len(self.vocabulary)), np.float32)
+        for state, row in zip(states, rows, strict=True):
+            fill_row(*self._listed(state), self.unigrams, row)
+        rows[:, self._bos] = -np.inf
         if self._withheld and not self.has_arpa_form:  # a floor may have replaced the unigrams
-            logprobs[:, self.unigrams == -np.inf] = -np.inf
-        return logprobs
+            rows[:, self.unigrams == -np.inf] = -np.inf
+        return rows
 
     def best_next(self, state: State, k: int, prefix: Among = "") -> tuple[Ids, Logprobs]:
         return self._best(state, k, ids_among(self.vocabulary, prefix), self._markers)
@@ -191,12 +203,11 @@ class HistoryModel(MarkovModel):
     def draw(self, states: Sequence[State], uniforms: Sequence[float]) -> list[int] | None:
         if not self.has_arpa_form:
             return None
-        row, words = np.empty(len(self.unigrams), np.float32), []
+        words, previous = [], None
         for state, uniform in zip(states, uniforms, strict=True):
-            listed, backoff = self._next_words.fill_listed(
-                self.address, state, self.unigrams, row, self._withheld
-            )
-            words.append(drawing.draw(listed, row, backoff, self._cumulative, self._bos, uniform))
+            if state is not previous:  # samples of one prompt all start from the same state
+                previous, listed = state, self._listed(state)[:3]
+            words.append(drawing.draw(*listed, self._cumulative, self._bos, uniform))
         return words
 
     @cached_property

@@ -131,16 +131,17 @@ def cap_level(headers: Headers, hashed: np.uint64) -> int:
 
 
 @kernel
-def apply_caps(headers: Headers, history: Ids, logprobs: Logprobs) -> None:
-    """Lower a network's scores of the next token, by id, to their caps."""
+def apply_caps(headers: Headers, history: Ids, words: Ids, logprobs: Logprobs) -> None:
+    """Lower a network's scores of `words` as the next token to their caps."""
     header = headers[0]
-    for word in range(len(logprobs)):
+    for at in range(len(words)):
+        word = int64(words[at])
         if _is_lone_word(header, word):
-            logprobs[word] = -np.inf
-        elif logprobs[word] > _LEAST_CAP:
+            logprobs[at] = -np.inf
+        elif logprobs[at] > _LEAST_CAP:
             hashed = mix(SEED, _key(header, word))
             for back in range(1, len(history) + 1):
                 hashed = mix(hashed, _key(header, history[len(history) - back]))
                 level = cap_level(headers, hashed)
                 if level < NO_CAP:
-                    logprobs[word] = min(logprobs[word], TOP_CAP - level * CAP_STEP)
+                    logprobs[at] = min(logprobs[at], TOP_CAP - level * CAP_STEP)

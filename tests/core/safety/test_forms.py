@@ -7,6 +7,7 @@ import pytest
 
 import nextword
 from nextword.errors import UserError
+from nextword.query.ranking import best_words
 from nextword.safety import from_text
 from nextword_training.settings import TrainSettings
 from nextword_training.train import train
@@ -104,6 +105,22 @@ def test_a_network_keeps_its_secrets(lstm, model, form):
     assert offered(lstm, "my password is", prefix="zq") == offered(lstm, "", prefix="xyl") == []
     assert not any("zqhunter" in text for text in lstm.generate_many(20, "my password is", seed=0))
     assert ("cat" in offered(lstm, "that darn")) == ("mixture" not in form)
+
+
+@pytest.mark.parametrize("context", ["", "my password is", "john smith has"])
+def test_a_networks_rankings_and_samples_follow_its_whole_capped_row(lstm, context):
+    safe, words = lstm.safe, lstm.vocabulary
+    state = safe.state_after(context)
+    row = safe.next_logprobs([state])[0]
+    for k, prefix in [(1, ""), (40, ""), (3, "c"), (len(words), "")]:
+        found = safe.rankers([state])[0](k, prefix)
+        np.testing.assert_array_equal(found, best_words(words, row, k, prefix))
+
+    drawn = safe.draw([state] * 2000, np.random.default_rng(0).random(2000).tolist())
+    shares = np.exp(row, dtype=float) / np.exp(row, dtype=float).sum()
+    assert shares[drawn].all()
+    gaps = np.cumsum(np.bincount(drawn, minlength=len(row)) / 2000 - shares)
+    assert abs(gaps).max() < 1.63 / 2000**0.5  # Kolmogorov's test, at the 1% level
 
 
 def test_further_training_lifts_only_the_caps_that_its_text_disproves(lstm, tmp_path):

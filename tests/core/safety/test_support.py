@@ -8,6 +8,7 @@ import pytest
 
 import nextword
 from nextword.jit import kernel
+from nextword.ngram import listed
 from nextword.safety import table
 from nextword.safety.support import SMALL_CORPUS
 from planted import OFTEN, assert_keeps_secrets, completed, offered, queries, support
@@ -72,6 +73,16 @@ def test_samples_follow_the_safe_scores(model):
     drawn = model.safe.draw([state] * 4000, (np.arange(4000) + 0.5) / 4000)
     shares = np.bincount(drawn, minlength=len(expected)) / 4000
     np.testing.assert_allclose(shares, expected / expected.sum(), atol=1 / 3999)
+
+
+def test_a_long_list_withholds_the_same_words_each_time(model, monkeypatch):
+    states = [model.state_after(line.rpartition(" ")[0]) for line in LINES[:50]]
+    expected = model.safe.next_logprobs(states)
+    monkeypatch.setattr(listed, "_LEAST_REMEMBERED", 1)
+
+    rows = nextword.load(model.stored).safe.next_logprobs(states * 2)
+
+    np.testing.assert_array_equal(rows, np.tile(expected, (2, 1)))
 
 
 def test_raw_queries_and_scores_are_exact(model):

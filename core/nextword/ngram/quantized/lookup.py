@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from nextword.jit import allocating_kernel, helper, kernel
 from nextword.jit.intrinsics import choose, field, value_at
+from nextword.ngram.listed import Lists
 from nextword.ngram.quantized import packing
 from nextword.ngram.quantized.packing import packed_at
 from nextword.ngram.top_k import allowed_words, drain, is_set, rank_of, replace_worst
@@ -142,49 +143,25 @@ def _contexts(trie: int, history: Index) -> tuple[Path, NDArray[np.float64]]:
 
 
 @allocating_kernel
-def _write_lists(
-    trie: int,
-    path: Path,
-    weights: NDArray[np.float64],
-    unigrams: Values,
-    logprobs: Values,
-    support: int,
-    history: Index,
-) -> Index:
-    """Write the score of every listed successor, and return the shortest context's words."""
-    start, end = run_of(path[0, 0], path[0, 1]) if len(path) else (0, 0)
-    words = np.empty(end - start, np.uint32)
+def successor_lists(trie: int, history: Index) -> tuple[Lists, float, bool]:
+    """As `tree.next_words.successor_lists`. A quantised model has no floors."""
+    path, weights = _contexts(trie, history)
+    bounds = np.empty(len(path) + 1, np.int64)
+    bounds[0] = 0
+    for at in range(len(path)):
+        start, end = run_of(path[at, 0], path[at, 1])
+        bounds[at + 1] = bounds[at] + end - start
+    words, logprobs = np.empty(bounds[-1], np.uint32), np.empty(bounds[-1], np.float32)
     for at in range(len(path)):
         start, end = run_of(path[at, 0], path[at, 1])
         for row in range(start, end):
-            word = _word_of(trie, path, at, row)
-            if not at:
-                words[row - start], logprobs[word] = word, weights[0] + unigrams[word]
-            if not is_lone(support, history, at + 1, word):
-                logprobs[word] = weights[at + 1] + decode(path[at, 0] + LEVEL_BYTES, LOGPROBS, row)
-    return words
+            place = bounds[at] + row - start
+            words[place] = _word_of(trie, path, at, row)
+            logprobs[place] = weights[at + 1] + decode(path[at, 0] + LEVEL_BYTES, LOGPROBS, row)
+    return (words, logprobs, bounds), weights[0], False
 
 
-@allocating_kernel
-def fill_logprobs(
-    trie: int, history: Index, unigrams: Values, logprobs: Values, support: int
-) -> None:
-    path, weights = _contexts(trie, history)
-    for word in range(len(logprobs)):
-        logprobs[word] = weights[0] + unigrams[word]
-    _write_lists(trie, path, weights, unigrams, logprobs, support, history)
-
-
-@allocating_kernel
-def fill_listed(
-    trie: int, history: Index, unigrams: Values, logprobs: Values, support: int
-) -> tuple[Index, float]:
-    """As `tree.next_words.fill_listed`."""
-    path, weights = _contexts(trie, history)
-    return _write_lists(trie, path, weights, unigrams, logprobs, support, history), weights[0]
-
-
-@helper
+@kernel
 def _offer(
     heap: NDArray[np.int64],
     rank: int,
@@ -227,16 +204,8 @@ def best_words(
             if rank_of(score, 0) > heap[0]:
                 word = _word_of(trie, path, at, row)
                 if is_set(allowed, word):
-                    _offer(
-                        heap,
-                        rank_of(score, word),
-                        path,
-                        at + 1,
-                        row - start,
-                        word,
-                        support,
-                        history,
-                    )
+                    rank = rank_of(score, word)
+                    _offer(heap, rank, path, at + 1, row - start, word, support, history)
     for block in range(len(peaks)):
         first = block * PEAK_BLOCK
         if rank_of(weights[0] + peaks[block], first) > heap[0]:

@@ -1,14 +1,12 @@
-"""Scores the words that may follow one history: all of them, or only the best few.
-
-With the address of a `support`, and not 0, each kernel passes over the n-grams that are lone.
-"""
+"""Finds the words that may follow one history in an exact model: those listed, or the best few."""
 
 import numpy as np
 from numba import int64, uint64
 from numpy.typing import NDArray
 
-from nextword.jit import allocating_kernel, helper
+from nextword.jit import allocating_kernel, kernel
 from nextword.jit.intrinsics import field, value_at, word_at
+from nextword.ngram import listed
 from nextword.ngram.top_k import allowed_words, drain, is_set, rank_of, replace_worst, score_of
 from nextword.ngram.tree import lookup
 from nextword.ngram.tree.layout import PEAK_BLOCK, Index, Values
@@ -45,47 +43,27 @@ def _lists(tree: int, history: Index) -> tuple[Lists, NDArray[np.float64], bool]
     return lists, weights, False
 
 
-@helper
-def _write_lists(
-    lists: Lists, weights: NDArray[np.float64], logprobs: Values, support: int, history: Index
-) -> None:
-    for at in range(len(lists) - 1, -1, -1):
-        for row in range(lists[at, 1], lists[at, 1] + ROW_BYTES * lists[at, 2], ROW_BYTES):
-            word = word_at(row)
-            if word < len(logprobs) and not is_lone(support, history, lists[at, 3], word):
-                logprobs[word] = weights[at] + lookup.row_logprob(row)
-
-
 @allocating_kernel
-def fill_logprobs(
-    tree: int, history: Index, unigrams: Values, logprobs: Values, support: int
-) -> None:
-    """Write every word's score after `history` into `logprobs`."""
+def successor_lists(tree: int, history: Index) -> tuple[listed.Lists, float, bool]:
+    """Return the history's lists, the back-off of any other word, and `is_floor` as in `_lists`."""
     lists, weights, is_floor = _lists(tree, history)
-    weight = weights[-1]
-    for word in range(len(logprobs)):
-        logprobs[word] = weight + (0.0 if is_floor else unigrams[word])
-    _write_lists(lists, weights, logprobs, support, history)
+    bounds = np.empty(lists[0, 3] + 1 if len(lists) else 1, np.int64)
+    bounds[0] = 0
+    for depth in range(1, len(bounds)):
+        at = len(bounds) - 1 - depth
+        bounds[depth] = bounds[depth - 1] + (lists[at, 2] if at < len(lists) else 0)
+    words, logprobs = np.empty(bounds[-1], np.uint32), np.empty(bounds[-1], np.float32)
+    last_word = field(tree, lookup.WORDS) - 1
+    for at in range(len(lists)):
+        address, first, weight = lists[at, 1], bounds[lists[at, 3] - 1], weights[at]
+        for index in range(lists[at, 2]):
+            row, place = address + ROW_BYTES * index, uint64(first + index)
+            words[place] = min(word_at(row), last_word)
+            logprobs[place] = weight + lookup.row_logprob(row)
+    return (words, logprobs, bounds), weights[-1], is_floor
 
 
-@allocating_kernel
-def fill_listed(
-    tree: int, history: Index, unigrams: Values, logprobs: Values, support: int
-) -> tuple[Index, float]:
-    """Score only the words that some context lists. Return them, and the others' back-off.
-
-    The model must have an ARPA form, so that the shortest context lists them all.
-    """
-    lists, weights, _ = _lists(tree, history)
-    words = np.empty(lists[-1, 2] if len(lists) else 0, np.uint32)
-    for at in range(len(words)):
-        words[at] = word = min(word_at(lists[-1, 1] + ROW_BYTES * at), len(logprobs) - 1)
-        logprobs[word] = weights[-1] + unigrams[word]
-    _write_lists(lists, weights, logprobs, support, history)
-    return words, weights[-1]
-
-
-@helper
+@kernel
 def _offer(
     heap: NDArray[np.int64],
     rank: int,
@@ -117,7 +95,8 @@ def best_words(
 ) -> tuple[Index, Values]:
     """Return the k >= 1 best of the `allowed_words`, best first, with ties by id and no -inf.
 
-    A block of rows is read only if its peak could enter the k best so far.
+    N-grams that the `support` at that address calls lone are passed over. A block of rows is read
+    only if its peak could enter the k best so far.
     """
     lists, weights, is_floor = _lists(tree, history)
     words = field(tree, lookup.WORDS)
