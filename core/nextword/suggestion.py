@@ -57,18 +57,24 @@ def suggest(
     raw: bool = False,
     block: Block = (),
 ) -> Offers:
-    chooser = Chooser(Screen.of(model, raw, block))
-    return _suggest(model if raw else model.safe, context, k, prefix, words, whole_words, chooser)
+    return _suggest(*_offering(model, raw, block), context, k, prefix, words, whole_words)
+
+
+def _offering(
+    model: Predictor, raw: bool, block: Block, is_typing: bool = False
+) -> tuple[Predictor, Chooser]:
+    """Return the model that offers come from, and the rules that choose among them."""
+    return model if raw else model.safe, Chooser(Screen.of(model, raw, block), is_typing)
 
 
 def _suggest(
     model: Predictor,
+    chooser: Chooser,
     context: str,
     k: int,
     prefix: str,
     words: int,
     whole_words: bool,
-    chooser: Chooser,
 ) -> Offers:
     if k < 1 or words < 1:
         check_range("k", k, least=1)
@@ -88,7 +94,7 @@ def suggest_tokens(
     model: Predictor, queries: Sequence[Query], raw: bool = False, block: Block = ()
 ) -> list[Offers]:
     """Return the likeliest next tokens for each query. A neural model answers in batches."""
-    chooser, model = Chooser(Screen.of(model, raw, block)), model if raw else model.safe
+    model, chooser = _offering(model, raw, block)
     answers, size = [], model.states_per_batch
     for batch in (queries[start : start + size] for start in range(0, len(queries), size)):
         read = [_read_query(model, query.context, query.prefix) for query in batch]
@@ -146,12 +152,11 @@ def complete(
     `suggest` withholds. With `raw`, the words are exactly the model's top for the suffix as typed.
     """
     check_range("k", k, least=1)
-    rules, chooser = model.codec.tokenizer.rules, Chooser(Screen.of(model, raw, block), not raw)
-    asked = model if raw else model.safe
+    rules, (asked, chooser) = model.codec.tokenizer.rules, _offering(model, raw, block, not raw)
 
     def offers(context: str, count: int, prefix: str) -> Offers:
         context = context if raw else next_context(model, context)
-        return _suggest(asked, context, count, prefix, words, True, chooser)
+        return _suggest(asked, chooser, context, count, prefix, words, True)
 
     is_composing = not raw and typed.endswith(tuple(DEAD_KEYS)) and typed[-2:-1].isalpha()
     text, dead_key = (typed[:-1], typed[-1]) if is_composing else (typed, "")

@@ -1,5 +1,6 @@
 """Chooses the tokens to offer from a model's ranking: those that are allowed, slips included."""
 
+import math
 import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
@@ -37,29 +38,43 @@ class Chooser(NamedTuple):
         if not (self.is_typing and prefix):
             return found
         matches, listed = slip_matches(vocabulary, fold(prefix)), {word for _, word, _ in found}
-        depth = 3 * k if prefix[0].isupper() else k  # Some words pay for the capital too.
+        has_capital = prefix[0].isupper()
+        depth = 3 * k if has_capital else k  # Some words pay for the capital too.
         for kind, (ids, cost) in enumerate(zip(matches, COSTS_NATS, strict=True)):
-            if len(found) >= k and found[k - 1][0] >= -cost:
+            least = found[k - 1][0] + cost if len(found) >= k else -math.inf
+            if least >= 0:
                 break
-            if len(ids) > (len(vocabulary.with_prefix(prefix)) if kind == FOLDED else 0):
-                for score, word, token in self._allowed(vocabulary, ranker, depth, ids, before):
-                    if word not in listed:
-                        found.append((score - cost - capital_cost(prefix, token), word, token))
-                        listed.add(word)
-                found.sort(key=lambda choice: (-choice[0], choice[1]))
+            # The folded matches include the exact ones, which have been ranked already.
+            if len(ids) <= (len(vocabulary.with_prefix(prefix)) if kind == FOLDED else 0):
+                continue
+            for score, word, token in self._allowed(vocabulary, ranker, depth, ids, before, least):
+                if word not in listed:
+                    extra = capital_cost(prefix, token) if has_capital else 0
+                    found.append((score - cost - extra, word, token))
+                    listed.add(word)
+            found.sort(key=lambda choice: (-choice[0], choice[1]))
         return found[:k]
 
     def _allowed(
-        self, vocabulary: Vocabulary, ranker: Ranker, k: int, among: Among, before: str
+        self,
+        vocabulary: Vocabulary,
+        ranker: Ranker,
+        k: int,
+        among: Among,
+        before: str,
+        least: float = -math.inf,
     ) -> list[Choice]:
+        """Return the `k` best allowed tokens of `among` that score at least `least`."""
+        # With no prefix, punctuation is among the best, and it is not offered to a typist.
         depth, found, seen = k + 4 * (self.is_typing and not len(among)), list[Choice](), 0
-        allows = self.allows if self.is_typing else self.screen and self.screen.allows
         trusts_letters = not self.screen or self.screen.allows_any_letters(before)
         while True:
             ids, scores = ranker(depth, among)
             for score, word in zip(scores.tolist()[seen:], ids.tolist()[seen:], strict=True):
+                if score < least:
+                    return found
                 token = vocabulary[word]
-                if not allows or (trusts_letters and token.isalpha()) or allows(before, token):
+                if (trusts_letters and token.isalpha()) or self.allows(before, token):
                     found.append((score, word, token))
                     if len(found) == k:
                         return found
