@@ -109,8 +109,8 @@ class LanguageModel(Predictor):
             totals = np.array([score.logprob for score in scores])
             return totals.item() if isinstance(lines, str) else totals
         if isinstance(lines, str):
-            if context or not eos:
-                return self.score([lines], context, eos).item()
+            if context or not eos or len(lines) > scoring.LONG_LINE:
+                return scoring.score(self, [lines], context, eos).item()
             self.mismatch_watch.see((lines,))
             return self.score_line(lines)
         lines = lines if isinstance(lines, list) else list(lines)

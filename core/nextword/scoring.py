@@ -1,9 +1,11 @@
 """Scores of raw lines: as totals, token by token, as a ranking, or added to a recogniser's."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise, repeat
+from copy import copy
+from itertools import chain, pairwise, repeat
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -28,6 +30,8 @@ Totals = NDArray[np.float64]  # (lines,)
 
 _QUICK_LINES = 2048  # in a chunk, so that its text and ids stay in a core's cache
 _RECURRENT_LINES = 1 << 16  # in a chunk, so that batches can hold lines of similar length
+LONG_LINE = 1 << 18  # characters; a longer line is scored in parts, to bound the memory
+_CUTTABLE_SPACE = re.compile(r" (?<=[^\W_] )(?=[^\W_])")  # no marker or full stop is beside it
 # A sentence goes on from the context, begins after the context's has ended, or follows another.
 _WITHIN, _AFTER, _AFRESH = range(3)
 
@@ -109,6 +113,7 @@ class _Scorer:
     def __init__(self, model: Predictor, context: str, eos: bool, with_orders: bool) -> None:
         self._model, self._eos, self._with_orders = model, bool(eos), with_orders
         self._context, self._line, self._state = context, "", None
+        self._is_mid_line = False
         if context:
             self._line = context_sentences(model.codec.tokenizer, context, "")[-1]
             (self._state,) = model.states_after_ids([context_ids(model.codec, context, "")])
@@ -118,10 +123,35 @@ class _Scorer:
             return self._paragraphs(lines)
         return self._sentences(lines, _WITHIN, self._eos)
 
+    def in_parts(self, parts: Iterable[str]) -> LineScore:
+        """Score one line, which has been cut after spaces that lie between letters or digits."""
+        model, tokenizer = self._model, self._model.codec.tokenizer
+        has_phrases = any(" " in old for old, _ in tokenizer.replacements)
+        if has_phrases or (tokenizer.split_sentences and self._context):  # rules that cross a cut
+            parts = ["".join(parts)]
+        scorer, logprob, tokens, oovs = copy(self), 0.0, 0, 0
+        for part, following in pairwise(chain(parts, [None])):
+            assert part is not None
+            scorer._eos = self._eos and following is None
+            scored = scorer([part])
+            (own,) = _explain(model, scored, per_token=False)
+            logprob, tokens, oovs = logprob + own.logprob, tokens + own.tokens, oovs + own.oovs
+            if following is not None:
+                scorer._move_past(scored.ids)
+        return LineScore(logprob, tokens, oovs, None)
+
+    def _move_past(self, ids: Ids) -> None:
+        """Make the next line go on, after a space, from the last sentence of `ids`."""
+        model, state = self._model, self._state
+        if len(ends := np.flatnonzero(ids == model.vocabulary.eos_id)):
+            state, ids = None, ids[ends[-1] + 1 :]
+        self._state = model.read(model.start() if state is None else state, ids)
+        self._context, self._line, self._is_mid_line = "", "a ", True
+
     def _sentences(self, lines: Sequence[str], start: int, eos: bool) -> _Scored:
         model, codec, tokenizer = self._model, self._model.codec, self._model.codec.tokenizer
         state = self._state if start == _WITHIN else None
-        has_read_space = tokenizer.name == "char" and self._line[-1:].isspace()
+        has_read_space = tokenizer.name == "char" and self._context[-1:].isspace()
         if start == _AFTER:
             state = model.state_after(f"{self._context}\n")
         elif (
@@ -145,7 +175,7 @@ class _Scorer:
         """Score the sentences in groups that start and end alike, and put them back in order."""
         groups: dict[tuple[int, bool], list[str]] = {(_WITHIN, self._eos): []}
         layout: list[list[tuple[int, bool]]] = []  # by line, the group of each of its sentences
-        for is_new, sentences in continuations(self._line, lines):
+        for is_new, sentences in continuations(self._line, lines, self._is_mid_line):
             starts = [_AFTER if is_new else _WITHIN] + [_AFRESH] * (len(sentences) - 1)
             ends = [True] * (len(sentences) - 1) + [self._eos]
             layout.append(list(zip(starts, ends, strict=True)))
@@ -169,13 +199,31 @@ class _Scorer:
         )
 
 
+def _cut(line: str) -> Iterator[str]:
+    start = 0
+    while space := _CUTTABLE_SPACE.search(line, start + LONG_LINE):
+        yield line[start : (start := space.end())]
+    yield line[start:]
+
+
+def _set_long_aside(scorer: _Scorer, lines: Sequence[str]) -> tuple[_Scored, dict[int, LineScore]]:
+    """Score the lines with each long one blank, and the long ones, by their index, in parts."""
+    if max(map(len, lines), default=0) <= LONG_LINE:
+        return scorer(lines), {}
+    long = {at: scorer.in_parts(_cut(s)) for at, s in enumerate(lines) if len(s) > LONG_LINE}
+    return scorer(["" if at in long else line for at, line in enumerate(lines)]), long
+
+
 def score(model: Predictor, lines: Sequence[str], context: str, eos: bool) -> Totals:
     model.mismatch_watch.see(lines)
     scorer = _Scorer(model, context, eos, with_orders=False)
 
     def totals(chunk: Sequence[str]) -> Totals:
-        scored = scorer(chunk)
-        return span_sums(scored.logprobs, scored.offsets)
+        scored, long = _set_long_aside(scorer, chunk)
+        sums = span_sums(scored.logprobs, scored.offsets)
+        for at, line in long.items():
+            sums[at] = line.logprob
+        return sums
 
     parts = map_chunks(model, totals, lines)
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -186,8 +234,21 @@ def explain(
 ) -> list[LineScore]:
     model.mismatch_watch.see(lines)
     scorer = _Scorer(model, context, eos, per_token)
-    parts = map_chunks(model, lambda chunk: list(_explain(model, scorer(chunk), per_token)), lines)
-    return [line for part in parts for line in part]
+
+    def results(chunk: Sequence[str]) -> list[LineScore]:
+        scored, long = (scorer(chunk), {}) if per_token else _set_long_aside(scorer, chunk)
+        found = list(_explain(model, scored, per_token))
+        for at, line in long.items():
+            found[at] = line
+        return found
+
+    return list(chain.from_iterable(map_chunks(model, results, lines)))
+
+
+def explain_parts(model: Predictor, parts: Sequence[bytes], context: str, eos: bool) -> LineScore:
+    """Score a long line of UTF-8 as the reader has cut it, decoding one part at a time."""
+    model.mismatch_watch.see([parts[0].decode()])
+    return _Scorer(model, context, eos, with_orders=False).in_parts(map(bytes.decode, parts))
 
 
 def explain_lazily(

@@ -1,5 +1,6 @@
 """The commands eval, score, suggest and generate."""
 
+import json
 import select
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from nextword import scoring
 from nextword.evaluation import evaluate
 from small_models import for_each_family, sentences
 
@@ -66,6 +68,21 @@ def test_score_gives_one_result_for_each_line_blank_or_not(cli, zoo, family):
     assert [row["logprob"] for row in results] == pytest.approx(zoo(family).score(lines))
     assert [(row["tokens"], row["oovs"]) for row in results] == [(4, 0), (1, 0), (3, 1)]
     assert len(cli("score", zoo.path(family), "text.txt").out.splitlines()) == 3
+
+
+@pytest.mark.parametrize("name", ["long.txt", "long.jsonl"])
+def test_score_reads_a_long_line_in_parts_and_prints_it_whole(cli, zoo, name):
+    lines = ["the bags", "  " + "those students opened théir books " * 100_000, "the minds"]
+    written(lines if name == "long.txt" else [json.dumps({"text": line}) for line in lines], name)
+    uncut = scoring.explain_lazily(zoo("ngram"), lines, "", eos=True, per_token=False)
+    expected = [
+        [f"{line.logprob:.4f}", str(line.tokens), text.strip()]
+        for text, line in zip(lines, uncut, strict=True)
+    ]
+
+    printed = cli("score", zoo.path("ngram"), name).out
+
+    assert [row.split("\t") for row in printed.splitlines()] == expected
 
 
 def test_score_writes_a_zero_probability_as_valid_json(cli, zoo):

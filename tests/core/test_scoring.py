@@ -1,10 +1,12 @@
 import math
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
 
-from nextword import UserError
+import nextword
+from nextword import UserError, scoring
 from small_models import for_each_family, ids_of, plain_logprobs, sentences
 
 LINES = ["the students opened their books.", "", "zebras opened <s> their <unk> minds", "bags"]
@@ -164,3 +166,47 @@ def test_a_model_that_has_been_used_can_go_to_another_process(zoo, family):
     before = model.suggest("the students")
 
     assert pickle.loads(pickle.dumps(model)).suggest("the students") == before
+
+
+@pytest.mark.parametrize("tokenizer", ["whitespace", "word", "char", "bpe"])
+@pytest.mark.parametrize("split_sentences", [False, True])
+def test_a_long_line_scores_in_parts_as_it_does_whole(tokenizer, split_sentences, monkeypatch):
+    text = "Mr. Li didn't say “no” in 1999. 2. It's 好 的, é <s> x! So we left. " * 3
+    settings = {"subwords": 70} if tokenizer == "bpe" else {}
+    model = nextword.build_ngram(
+        sentences=[text, *sentences(50)],
+        out="model",
+        tokenizer=tokenizer,
+        split_sentences=split_sentences,
+        **settings,
+    )
+    lines = ["short", f"<s> {text} unseen </s>", ""]
+    asked = [(lines, "", True), (lines, "So we", False), (lines, "It's 1999. ", True)]
+    whole = [model.explain(*each, per_token=False) for each in asked]
+
+    for size in (6, 17):
+        monkeypatch.setattr(scoring, "LONG_LINE", size)
+        for each, expected in zip(asked, whole, strict=True):
+            found = model.explain(*each, per_token=False)
+            assert [line[1:] for line in found] == [line[1:] for line in expected]
+            np.testing.assert_allclose(model.score(*each), [line[0] for line in expected], 1e-9)
+
+
+@for_each_family
+def test_every_family_carries_its_state_from_part_to_part(zoo, family, monkeypatch):
+    model, line = zoo(family), " ".join(sentences(10))
+    whole = model.score(line)
+    monkeypatch.setattr(scoring, "LONG_LINE", 40)
+
+    assert model.score(line) == pytest.approx(whole, rel=1e-5)
+
+
+def test_a_long_line_is_scored_in_less_memory_than_its_own(zoo):
+    model, line = zoo("ngram"), "the students opened their books " * 500_000
+    model.score(line[:100], eos=False)
+    tracemalloc.start()
+    model.score(line)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    assert peak_bytes < len(line) / 2

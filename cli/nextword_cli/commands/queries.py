@@ -146,7 +146,6 @@ def _figure_rows(results: "Sequence[Evaluation]") -> list[list[str]]:
     options.READING,
 )
 def score_command(args: Namespace) -> None:
-    from nextword.adapting import explain_adapting
     from nextword.text.reading import read_lines
 
     _settle_tune(args)
@@ -166,23 +165,52 @@ def score_command(args: Namespace) -> None:
     if not model.is_distribution:
         note(f"{args.model} is not a distribution: its scores rank, but are not probabilities.")
 
-    def read(file: str) -> Iterator[list[str]]:
-        # Candidates may well differ only in a number, and a pipe is answered line by line.
-        return read_lines(file, reading, is_checked=not (args.rank or args.nbest or file == "-"))
+    def read(file: str) -> list[str]:
+        # Candidates may well differ only in a number, which the check would take for an id.
+        return list(chain.from_iterable(read_lines(file, reading, is_checked=False)))
 
     if args.nbest:
-        return speech.rescore(model, lambda file: list(chain.from_iterable(read(file))), args)
-    batches = read(args.file)
-    if args.rank:
-        _rank(model, list(chain.from_iterable(batches)), args)
+        speech.rescore(model, read, args)
+    elif args.rank:
+        _rank(model, read(args.file), args)
     else:
-        how = args.context, args.eos is not False, args.per_token, adapting
-        mark = {"adapt": adapting.method} if adapting.method else {}
-        for lines, scores in explain_adapting(model, batches, *how):
-            if args.json:
-                print_json(score.to_dict() | mark for score in scores)
+        _score(model, reading, adapting, args)
+
+
+def _score(
+    model: "LanguageModel", reading: ReadSettings, adapting: "Adapting", args: Namespace
+) -> None:
+    from nextword.adapting import explain_adapting
+    from nextword.scoring import LONG_LINE, explain_parts
+    from nextword.text.reading import read_lines_or_parts
+
+    eos, is_checked = args.eos is not False, args.file != "-"  # a pipe is answered line by line
+    cut_after = None if args.per_token or adapting.method else LONG_LINE
+
+    def batches() -> Iterator[list[str]]:
+        """Yield the ordinary lines. A long one is printed here, after all the lines before it."""
+        for batch in read_lines_or_parts(args.file, reading, cut_after, is_checked=is_checked):
+            if isinstance(batch, tuple):
+                _print_long(batch, explain_parts(model, batch, args.context, eos), args.json)
             else:
-                print_lines(chain.from_iterable(map(_as_text, lines, scores)))
+                yield batch
+
+    how = args.context, eos, args.per_token, adapting
+    mark = {"adapt": adapting.method} if adapting.method else {}
+    for lines, scores in explain_adapting(model, batches(), *how):
+        if args.json:
+            print_json(score.to_dict() | mark for score in scores)
+        else:
+            print_lines(chain.from_iterable(map(_as_text, lines, scores)))
+
+
+def _print_long(parts: Sequence[bytes], score: "LineScore", as_json: bool) -> None:
+    if as_json:
+        return print_json([score.to_dict()])
+    print(next(_as_text("", score)), parts[0].decode().lstrip(), sep="", end="")
+    for part in parts[1:-1]:
+        print(part.decode(), end="")
+    print_lines([parts[-1].decode().rstrip()])
 
 
 def _settle_tune(args: Namespace) -> None:

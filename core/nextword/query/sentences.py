@@ -33,10 +33,12 @@ def _continuation(line: str, space: str, text: str) -> tuple[bool, list[str]]:
     return inner != cuts, [text[start:end] for start, end in pairwise([0, *inner, len(text)])]
 
 
-def continuations(line: str, texts: Sequence[str]) -> Iterator[tuple[bool, list[str]]]:
+def continuations(
+    line: str, texts: Sequence[str], is_mid_line: bool = False
+) -> Iterator[tuple[bool, list[str]]]:
     """Yield whether each text begins a new sentence after `line`, and its own sentences."""
     if not (line.strip() and _continuation(line, " ", ANY_SENTENCE)[0]):
-        return ((False, _split(text)) for text in texts)
+        return ((False, _split(text, is_mid_line)) for text in texts)
     # Without a space, as before a closing quotation mark, the sentence ends later.
     pairs = zip(texts, are_spaced(line, texts), strict=True)
     return (_continuation(line, " " * is_spaced, text) for text, is_spaced in pairs)

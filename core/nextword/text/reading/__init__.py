@@ -176,11 +176,38 @@ def read_lines(
     From a pipe, lines come as soon as they have arrived. `is_checked` refuses lines that hold ids,
     counts or markup.
     """
+    blocks = _checked_blocks(source, settings, is_checked, None)
+    return filter(None, (_lines(block.decode(), settings) for block in blocks))
+
+
+def read_lines_or_parts(
+    source: PathLike, settings: ReadSettings, cut_after: int | None, *, is_checked: bool = True
+) -> Iterator[list[str] | tuple[bytes, ...]]:
+    """As `read_lines`, but a line of over `cut_after` bytes may come alone, as a tuple of parts."""
+    needs_whole_lines = settings.remove or settings.skip_bad_lines
+    parts: list[bytes] = []
+    for block in _checked_blocks(
+        source, settings, is_checked, None if needs_whole_lines else cut_after
+    ):
+        if parts and b"\n" in block:
+            last, _, block = block.partition(b"\n")
+            yield (*parts, last)
+            parts = []
+        end = block.rfind(b"\n") + 1
+        if lines := _lines(block[:end].decode(), settings):
+            yield lines
+        if end < len(block):
+            parts.append(block[end:])
+
+
+def _checked_blocks(
+    source: PathLike, settings: ReadSettings, is_checked: bool, cut_after: int | None
+) -> Iterator[bytes]:
     tally, files = ReadCounts(), find_files(source, is_loud=True)
     if is_checked:
         check_files([(FileRange(file.uri), file.size) for file in files if file.size], settings)
     for file in files:
-        for at, block in enumerate(read_text(FileRange(file.uri), settings, tally)):
+        for at, block in enumerate(read_text(FileRange(file.uri), settings, tally, cut_after)):
             is_piped = not (at or file.size or settings.format or tally.columns)
             if (
                 is_checked
@@ -188,8 +215,7 @@ def read_lines(
                 and (cause := inspect_head(block[:HEAD_BYTES], shown(file.uri), ReadSettings())[0])
             ):
                 raise UserError(cause)
-            if lines := _lines(block.decode(), settings):
-                yield lines
+            yield block
     note_reading(tally, settings)
     if tally.bad_lines:
         note(f"Bad lines skipped in {shown(str(source))}: {tally.bad_lines:,}.")
