@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from nextword import UserError, __version__
+from nextword_cli.startup import load_numba
 
 # Each command's module in `commands/`, and its summary.
 COMMANDS = {
@@ -79,7 +80,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         args = _parse(list(sys.argv[1:] if argv is None else argv))
-        from nextword_cli.compiling import announcing_compiles  # not for --help: it loads Numba
+        load_numba()  # only now, so that --help does not wait for it
+        from nextword_cli.compiling import announcing_compiles
 
         with announcing_compiles():
             args.run(args)

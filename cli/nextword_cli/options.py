@@ -83,10 +83,10 @@ def read_ngram(args: Given, skip: Collection[str] = ()) -> NgramSettings:
 
 
 def read_beam(args: Namespace) -> "Executor":
-    from nextword_cli.startup import load_embedded_libraries
+    from nextword_cli.startup import load_beam
     from nextword_pipelines.runner import BeamExecutor
 
     executor = BeamExecutor(args.workers, args.beam_options)
     if executor.is_embedded:
-        load_embedded_libraries()
+        load_beam()
     return executor

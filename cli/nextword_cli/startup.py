@@ -1,20 +1,38 @@
-"""Loads Beam and Numba for the command's own process, without the extras that it never uses."""
+"""Loads Numba and Beam for the command's own process, without the extras that it never uses.
+
+Each library tries to import its extras, and does without those that are missing. They are hidden
+only meanwhile, so anything else can still import them.
+"""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 
-from nextword_pipelines.runners.importing import import_beam
-
-# Each library tries to import these and does without them. Together they take a quarter second.
-_EXTRAS = ("pandas", "pymongo", "apache_beam.io.gcp.bigquery", "scipy.linalg.cython_blas")
+# The modules in which Numba looks for SciPy's linear algebra and for CFFI.
+_NUMBA_MODULES = ("numba.np.arraymath", "numba.core.typing.cffi_utils")
 
 
-def load_embedded_libraries() -> None:
-    hidden = [name for name in _EXTRAS if name not in sys.modules]
+@contextmanager
+def _hiding(*extras: str) -> Iterator[None]:
+    hidden = [name for name in extras if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
-        import_beam()
-        import_module("numba.np.arraymath")
+        yield
     finally:
         for name in hidden:
             del sys.modules[name]
+
+
+def load_numba() -> None:
+    with _hiding("scipy", "scipy.linalg.cython_blas", "cffi"):
+        for name in _NUMBA_MODULES:
+            with suppress(ModuleNotFoundError):  # if Numba moves one, it only starts more slowly
+                import_module(name)
+
+
+def load_beam() -> None:
+    from nextword_pipelines.runners.importing import import_beam
+
+    with _hiding("pandas", "pymongo", "apache_beam.io.gcp.bigquery"):
+        import_beam()

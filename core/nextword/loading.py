@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from nextword.errors import UserError
 from nextword.executor import Executor
@@ -10,8 +11,10 @@ from nextword.model import LanguageModel
 from nextword.ngram.arpa import is_arpa_source
 from nextword.ngram.binary import is_binary_source
 from nextword.personal.history_file import is_history, read_history
-from nextword.personal.model import HALF_LIFE, PersonalModel
 from nextword.storage.folder import Folder, PathLike
+
+if TYPE_CHECKING:
+    from nextword.personal.model import PersonalModel
 
 
 def load(
@@ -51,12 +54,14 @@ def load(
 
 def personalize(
     model: PathLike, history: PathLike | Iterable[str] = (), *, half_life: float | None = None
-) -> PersonalModel:
+) -> "PersonalModel":
     """Wrap a model so that it can `learn`, `forget` and `save` what one user writes.
 
     `history` is a file that `save` wrote, or sentences, oldest first. A sentence counts half as
     much after `half_life` more: by default as the file says, or else 1,000.
     """
+    from nextword.personal.model import HALF_LIFE, PersonalModel
+
     if isinstance(history, str | os.PathLike):
         saved = read_history(history)
         history = saved["sentences"]

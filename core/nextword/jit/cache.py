@@ -15,7 +15,7 @@ from pathlib import Path
 import xxhash
 
 _PACKAGE = Path(__file__).parents[1]
-_USES_NUMBA = re.compile(rb"nextword\.jit|numba|@\w*kernel|@helper")
+_SIGNS_OF_NUMBA = (b"nextword.jit", b"numba", b"kernel\n", b"@helper")
 _CONSTANT_IMPORT = re.compile(
     rb"^from nextword\.(\S+) import (?:\([^)]*|.*)\b[A-Z0-9_]{3,}\b", re.M
 )
@@ -24,7 +24,7 @@ _CONSTANT_IMPORT = re.compile(
 def _source_digest() -> str:
     """Return a digest of the files with kernels or helpers, or with constants that those use."""
     sources = {path: path.read_bytes() for path in _PACKAGE.rglob("*.py")}
-    used = {path for path, text in sources.items() if _USES_NUMBA.search(text)}
+    used = {path for path, text in sources.items() if any(map(text.__contains__, _SIGNS_OF_NUMBA))}
     for module in {found for path in used for found in _CONSTANT_IMPORT.findall(sources[path])}:
         stem = _PACKAGE.joinpath(*module.decode().split("."))
         used |= {stem.with_suffix(".py"), stem / "__init__.py"} & sources.keys()
