@@ -127,6 +127,7 @@ def _quantized(graph: onnx.ModelProto) -> bytes:
                 source,
                 target,
                 per_channel=True,
+                reduce_range=True,  # without VNNI, x86's sums of full 8-bit products saturate
                 weight_type=QuantType.QInt8,
                 extra_options={"EnableSubgraph": True},
             )

@@ -92,6 +92,11 @@ def test_int8_is_much_smaller_nearly_the_same_and_silent(zoo, form, cell, capfd,
     assert not caplog.records
 
 
+def test_int8_stays_accurate_where_the_largest_weights_meet_the_largest_inputs(zoo):
+    model = zoo("neural", hidden_dim=4, spread=1.5)
+    assert export_onnx(model, "int8.onnx", OnnxSettings(quantize=True)).error_nats < 0.02
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_the_reported_error_is_that_of_a_token_and_not_what_is_left_of_a_sum(zoo, form):
     model = zoo("neural")
