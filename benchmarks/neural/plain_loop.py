@@ -14,6 +14,11 @@ from nextword_training.corpus import Corpus
 from nextword_training.settings import TrainSettings
 
 
+def aligned(size: int, multiple: int) -> int:
+    """A GPU's fastest products need sizes that are multiples of 16 bytes or more."""
+    return size + -size % multiple
+
+
 class PlainLstm(nn.Module):
     def __init__(self, vocab_size: int, width: int, dropout: float) -> None:
         super().__init__()
@@ -35,15 +40,20 @@ class PlainLstm(nn.Module):
 
 
 class AdaptiveLstm(nn.Module):
-    """With torch's adaptive softmax, in nextword's clusters. Ids must fall in frequency."""
+    """With torch's adaptive softmax, in nextword's clusters. Ids must fall in frequency.
+
+    The clusters begin a few ranks earlier, so that the head and every tail have aligned sizes.
+    """
 
     def __init__(self, vocab_size: int, width: int, dropout: float) -> None:
         super().__init__()
         self.drop = nn.Dropout(dropout)
         self.embedding = nn.Embedding(vocab_size, width)
         self.lstm = nn.LSTM(width, width, 2, dropout=dropout)
-        cutoffs = [rank for rank in NetworkConfig().cutoffs if rank < vocab_size]
-        self.output = nn.AdaptiveLogSoftmaxWithLoss(width, vocab_size, cutoffs, 2.0, head_bias=True)
+        ranks = [rank for rank in NetworkConfig().cutoffs if rank < vocab_size]
+        cutoffs = [rank - len(ranks) for rank in ranks]
+        classes = cutoffs[-1] + aligned(vocab_size - cutoffs[-1], 16)
+        self.output = nn.AdaptiveLogSoftmaxWithLoss(width, classes, cutoffs, 2.0, head_bias=True)
         nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
 
     def loss(self, ids, targets, state):

@@ -2,8 +2,10 @@
 
     python benchmarks train_speed DATASET --width 650 [--lanes 20] [--bptt 35] [--steps N]
 
-It uses the GPU if there is one. `--zipf WORDS` first makes DATASET from random text. On a CPU each
-baseline runs as it is, and then, in turns with ours, helped by the setting that we give malloc.
+It uses the GPU if there is one. `--zipf` makes a missing DATASET from random text.
+On a CPU each baseline runs as it is, and then, in turns with ours, helped by the setting that we
+give malloc. On a GPU our widths are padded for the tensor cores, so the baselines' vocabulary is
+padded too, and where it matters they also run with a padded width.
 """
 
 import argparse
@@ -19,7 +21,7 @@ import torch.utils.benchmark
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import LambdaCallback
 
-from neural.plain_loop import AdaptiveLstm, PlainLoop, PlainLstm
+from neural.plain_loop import AdaptiveLstm, PlainLoop, PlainLstm, aligned
 from nextword.arrays.memory import keep_freed_memory
 from nextword.executor import ThreadExecutor
 from nextword.storage.dataset import Dataset
@@ -35,8 +37,8 @@ ON_GPU = DEVICE.type == "cuda"
 
 
 def make_zipf_dataset(out: str, words: int) -> None:
-    """`words` counts the three markers."""
-    rng, ranks = np.random.default_rng(0), np.arange(1, words - 2)
+    """`words` counts `</s>` and the unknown word, but not `<s>`, which is never predicted."""
+    rng, ranks = np.random.default_rng(0), np.arange(1, words - 1)
     scale = max(1, words // 50_000)
     drawn = rng.choice(ranks, 1_000_000 * scale, p=1 / ranks / (1 / ranks).sum())
     lines = np.array_split(rng.permutation(np.concatenate([drawn, ranks, ranks])), 50_000 * scale)
@@ -69,7 +71,7 @@ def our_values(args: argparse.Namespace) -> dict:
 
 def our_rate(args: argparse.Namespace) -> float:
     changes = [f"{key}={value}" for key, value in our_values(args).items()]
-    words = [f"--vocab-size={args.adaptive}"] if args.adaptive else []
+    words = [f"--vocab-size={args.vocab_size}"] if args.vocab_size else []
     return logged_rate(args.dataset, "zaremba-medium", args.steps, changes, *words)
 
 
@@ -77,7 +79,7 @@ def stock_rate(args: argparse.Namespace) -> float:
     """The same model under a stock `Trainer`, from its fourth step on."""
     times, values = [], our_values(args)
     is_narrow = values.pop("precision", "bf16") == "bf16" and has_fast_bf16(DEVICE)
-    data = TokenStreams(args.dataset, vocab_size=args.adaptive)
+    data = TokenStreams(args.dataset, vocab_size=args.vocab_size)
     clock = LambdaCallback(
         on_train_batch_end=lambda trainer, _, out, *__: (
             trainer.global_step in (3, args.steps)
@@ -120,8 +122,9 @@ def matrix_peak() -> float:
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset")
-    parser.add_argument("--zipf", type=int, metavar="WORDS")
-    parser.add_argument("--adaptive", type=int, metavar="WORDS", help="an adaptive softmax")
+    parser.add_argument("--words", type=int, help="how many the models predict")
+    parser.add_argument("--zipf", action="store_true")
+    parser.add_argument("--adaptive", action="store_true", help="an adaptive softmax")
     parser.add_argument("--stock", action="store_true", help="time a stock Trainer too")
     parser.add_argument("--width", type=int, default=650)
     parser.add_argument("--lanes", type=int, default=20)
@@ -132,18 +135,25 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--profile", action="store_true", help="list our costliest kernels too")
     args = parser.parse_args(argv)
-    if args.zipf:
-        make_zipf_dataset(args.dataset, args.zipf)
+    args.vocab_size = args.words and args.words + 1
+    if args.zipf and not Path(args.dataset).exists():
+        make_zipf_dataset(args.dataset, args.words or 50_000)
     dataset = Dataset.open(args.dataset)
-    kept = Corpus([dataset], (), TrainSettings(vocab_size=args.adaptive)).words
+    kept = Corpus([dataset], (), TrainSettings(vocab_size=args.vocab_size)).words
     words = len(kept.counts) - 1  # the baseline has no use for <s>
     ids = torch.from_numpy(kept.model_ids[0][np.concatenate(dataset.shards("train"))]).long()
     ids = (ids - (ids > kept.codec.vocabulary.bos_id).long()).to(DEVICE)
     if args.adaptive:
         ids = ids.bincount(minlength=words).argsort(descending=True).argsort()[ids]
 
-    def baseline(autocast):
-        shape = (words, args.width, args.lanes, args.bptt, args.dropout)
+    def baseline(autocast, width=args.width):
+        shape = (
+            aligned(words, 64) if ON_GPU else words,
+            width,
+            args.lanes,
+            args.bptt,
+            args.dropout,
+        )
         model = AdaptiveLstm if args.adaptive else PlainLstm
         return lambda: PlainLoop(ids, *shape, autocast, model).tokens_per_second(seconds=3)
 
@@ -152,6 +162,9 @@ def main(argv: list[str] | None = None) -> None:
         loops["autocast bf16"] = baseline(torch.bfloat16)
     if ON_GPU:
         loops["autocast fp16"] = baseline(torch.float16)
+        if (width := aligned(args.width, 16)) != args.width:
+            for name, kind in (("plain", None), ("bf16", torch.bfloat16), ("fp16", torch.float16)):
+                loops[f"{name}, width {width}"] = baseline(kind, width)
 
     def medians(loops):
         turns = [[with_peak_memory(loop) for loop in loops.values()] for _ in range(args.turns)]

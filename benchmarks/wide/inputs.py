@@ -27,6 +27,7 @@ from nextword_pipelines.prepare import PrepareSettings, prepare
 COMPRESSORS = {kind.endings.split("|")[0]: kind.compress for kind in COMPRESSIONS.values()}
 WHITESPACE = PrepareSettings(tokenizer="whitespace", hold_out="none")
 NEURAL = {"recipe": "zaremba-small", "vocab_size": 10_000, "max_steps": 10}
+MOGRIFIER = {"capped_input_gate": True, "mogrifier_rounds": 5, "dropout_samples": 2, "dropout": 0.2}
 DOCUMENT_LINES = 10
 LINE_FORMS = {  # how each format holds a numbered line
     "kaldi": "utt-{} {}",
@@ -309,6 +310,8 @@ class Inputs:
             from nextword_training.train import train
 
             train(self.splits, out, TrainSettings(**NEURAL))
+        elif kind == "mogrifier":
+            nextword.train(self.splits, out, **NEURAL, **MOGRIFIER)
         elif kind == "int8":
             nextword.convert(self.stored("lstm"), out, quantize=True)
         elif kind == "compact":

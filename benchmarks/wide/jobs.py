@@ -26,7 +26,7 @@ from nextword_training.diagnose import diagnose
 from nextword_training.settings import TrainSettings
 from peers import encoder, words_encoder
 from wide import Case, Peer, flags, public
-from wide.inputs import COMPRESSORS, NEURAL, WHITESPACE
+from wide.inputs import COMPRESSORS, MOGRIFIER, NEURAL, WHITESPACE
 from wide.transforms import in_pipeline
 
 
@@ -290,6 +290,13 @@ def neural_cases():
     settings = TrainSettings(**NEURAL)
     call = partial(train_and_register, settings=settings)
     yield job("train: 10 steps", "train", "splits", call, "x", NEURAL, False)
+    changes = " ".join(f"--set {key}={value}" for key, value in MOGRIFIER.items())
+    yield Case(
+        "train: a Mogrifier, two dropout samples",
+        f"train {{splits}} --out {{out}}/x {flags(NEURAL)} {changes}",
+        lambda x: nextword.train(x["splits"], x["out"] / "x", **NEURAL, **MOGRIFIER),
+        is_variant=True,
+    )
     going_on = {"max_steps": 10, "add_words": True, "vocab_size": 12_000}
     yield Case(
         "train: two datasets, --add-words",
@@ -337,9 +344,11 @@ def neural_cases():
     def export(source, out):
         export_onnx(nextword.load(source), out, OnnxSettings(quantize=True))
 
-    yield job(
-        "convert: LSTM to ONNX", "convert", "stored_lstm", export, "x.onnx", {"quantize": True}
-    )
+    for kind, name in (("lstm", "LSTM"), ("mogrifier", "Mogrifier")):
+        options = {"quantize": True}
+        yield job(
+            f"convert: {name} to ONNX", "convert", f"stored_{kind}", export, "x.onnx", options
+        )
 
 
 def registry_cases():

@@ -22,6 +22,7 @@ MODELS = {
     "quantised": "quantised",
     "probing": "probing file",
     "lstm": "LSTM",
+    "mogrifier": "Mogrifier",
     "int8": "int8 LSTM",
     "mixture": "mixture",
     "compact": "int8 mixture",
