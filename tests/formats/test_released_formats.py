@@ -64,6 +64,15 @@ def test_a_quantised_neural_model_scores_nearly_as_the_model_that_it_was_made_fr
     np.testing.assert_allclose(scores, EXPECTED["scores"][name], rtol=0.005)
 
 
+@pytest.mark.parametrize("name", ["mogrifier", "mogrifier-quantized"])
+def test_a_mogrifier_gives_the_scores_that_it_gave_when_written(name):
+    stored = open_stored(V1.with_name("v2") / name)
+    stored.check(checksums=True)
+    scores = nextword.load(stored).score(EXPECTED["lines"])
+    expected = [-9.25479, -26.93667, -2.11892]
+    np.testing.assert_allclose(scores, expected, rtol=0.005 if "quantized" in name else 1e-4)
+
+
 def test_a_folder_with_a_probing_file_scores_as_the_model_that_it_was_made_from():
     assert_scores(V1 / "probing", "ngram")
 

@@ -235,3 +235,15 @@ def test_weights_that_do_not_fit_the_manifest_are_refused(dataset):
     manifest.write_text(json.dumps(json.loads(altered) | {"checksum": None}))
     with pytest.raises(UserError, match="damaged"):
         nextword.load("m")
+
+
+@pytest.mark.parametrize(("values", "version"), [({}, 1), (MOGRIFIER, 2)])
+def test_a_model_keeps_its_cell_and_its_format_version_in_all_that_is_made_from_it(
+    dataset, values, version
+):
+    parent = train_small(dataset, "parent", 2, {"recipe": "zaremba-small"}, **values)
+    child = train_small(dataset, "child", 2, {"init": "parent", "recipe": "mogrifier"})
+    small = nextword.convert("child", "small", quantize=True).stored
+    for stored in (parent, child, small):
+        assert stored.manifest.format_version == version
+        assert stored.manifest.settings["mogrifier_rounds"] == values.get("mogrifier_rounds", 0)

@@ -52,28 +52,22 @@ def fused_recurrence(
 class _Recurrence(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any,
-        driven: Tensor,
-        weight: Tensor,
-        hidden: Tensor,
-        memory: Tensor,
-        keep: Tensor,
-        mask: Tensor,
-        family: str,
-    ) -> tuple[Tensor, Tensor]:
+        ctx: Any, driven: Tensor, weight: Tensor,
+        hidden: Tensor, memory: Tensor, keep: Tensor, mask: Tensor, cell: str,
+    ) -> tuple[Tensor, Tensor]:  # fmt: skip
         gates = driven.data  # pre-activations, summed in place: nothing else reads `driven`
         outputs, reads, memories = step_tensors(driven, hidden, memory, keep, mask)
         # A GRU's reset gate scales the recurrent product, so that is not added into the gates.
-        apart = [torch.zeros_like(gates)] if family == "gru" else []
-        cell = kernels_for(gates, "cells").bind(
-            f"{family}_forward", gates, memories, keep, mask, outputs, reads, *apart
+        apart = [torch.zeros_like(gates)] if cell == "gru" else []
+        run = kernels_for(gates, "cells").bind(
+            f"{cell}_forward", gates, memories, keep, mask, outputs, reads, *apart
         )
         add_product = step_product(weight, *gates.shape[:2], adds=True)
         for step, (sums, read) in enumerate(zip([gates, *apart][-1], reads, strict=False)):
             add_product(read, sums)
-            cell(step)
+            run(step)
         ctx.save_for_backward(gates, weight, memories, reads, keep, mask, *apart)
-        ctx.family = family
+        ctx.cell = cell
         last_memory = memories[-1].clone()
         ctx.mark_non_differentiable(last_memory)
         return outputs, last_memory
@@ -87,12 +81,12 @@ class _Recurrence(torch.autograd.Function):
             apart.append(d_products := torch.empty_like(gates))
         d_read, d_memory = torch.zeros_like(reads[0]), torch.zeros_like(memories[0])
         gradients = (d_outputs.contiguous(), d_read, d_memory, d_gates)
-        cell = kernels_for(gates, "cells").bind(
-            f"{ctx.family}_backward", gates, memories, keep, mask, *gradients, *apart
+        run = kernels_for(gates, "cells").bind(
+            f"{ctx.cell}_backward", gates, memories, keep, mask, *gradients, *apart
         )
         product = step_product(weight.T, *gates.shape[:2])
         for step, d_product in reversed(list(enumerate(d_products))):
-            cell(step)
+            run(step)
             if step:
                 product(d_product, d_read)
         d_weight = torch.empty_like(weight)

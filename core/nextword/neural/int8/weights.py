@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 
 from nextword.jit.byte_ops import frozen
 from nextword.neural.int8.product import PANEL, multiply
+from nextword.neural.int8.product import Floats as Floats
 from nextword.storage.folder import Folder, damaged
 
 WEIGHTS = "weights.arrow"
-
-Floats = NDArray[np.float32]
 
 _SCALES = ".scales"
 
