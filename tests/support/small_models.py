@@ -19,6 +19,15 @@ from nextword_pipelines.prepare import PrepareSettings, prepare
 
 for_each_family = pytest.mark.parametrize("family", ["ngram", "neural", "mixture"])
 
+RECURRENT_SHAPES = [
+    {},
+    {"narrow_last": True, "embed_dim": 8},
+    {"capped_input_gate": True, "mogrifier_rounds": 3, "mogrifier_rank": 4, "embed_dim": 8},
+    {"cell": "gru", "skip": True, "embed_dim": 12},
+    {"cell": "elman", "nonlinearity": "relu", "tied": False, "layers": 1, "spread": 0.3},
+    {"tied": False, "softmax": "adaptive", "cutoffs": (5, 12)},
+]
+
 _GRAMMARS = {
     "english": [
         ["the ", "the ", "these ", "those ", "Yes, the "],

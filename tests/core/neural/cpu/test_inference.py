@@ -6,16 +6,7 @@ from nextword.neural.cpu import inference
 from nextword.neural.devices import has_onednn
 from nextword.neural.model import NeuralModel
 from nextword.neural.prefix_tree import prefix_tree
-from small_models import sentences
-
-SHAPES = [
-    {},
-    {"narrow_last": True, "embed_dim": 8},
-    {"capped_input_gate": True, "mogrifier_rounds": 3, "mogrifier_rank": 4, "embed_dim": 8},
-    {"cell": "gru", "skip": True, "embed_dim": 12},
-    {"cell": "elman", "nonlinearity": "relu", "tied": False, "layers": 1, "spread": 0.3},
-    {"tied": False, "softmax": "adaptive", "cutoffs": (5, 12)},
-]
+from small_models import RECURRENT_SHAPES, sentences
 
 pytestmark = pytest.mark.skipif(not has_onednn(torch.zeros(1)), reason="needs oneDNN on x86")
 
@@ -26,7 +17,7 @@ def packed_and_plain(zoo, **shape):
     return packed, NeuralModel.open(packed.stored, "cpu")
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", RECURRENT_SHAPES)
 @pytest.mark.parametrize("context", ["", "the students"])
 def test_a_tree_of_prefixes_gives_the_scores_of_the_plain_network(zoo, monkeypatch, shape, context):
     monkeypatch.setattr(inference, "_ROWS", 32)
@@ -41,7 +32,7 @@ def test_a_tree_of_prefixes_gives_the_scores_of_the_plain_network(zoo, monkeypat
         assert actual == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", RECURRENT_SHAPES)
 def test_single_steps_follow_the_plain_network(zoo, shape):
     rows = []
     for each in packed_and_plain(zoo, **shape):

@@ -14,16 +14,11 @@ from nextword.neural.int8 import model as int8_model
 from nextword.neural.int8 import softmax
 from nextword.neural.int8.weights import Weights, rounded
 from nextword.neural.model import NeuralModel, load_network
-from small_models import sentences
+from small_models import RECURRENT_SHAPES, sentences
 
 CONTEXT = "the students opened their"
 SHAPES = [
-    {},
-    {"narrow_last": True, "embed_dim": 8},
-    {"capped_input_gate": True, "mogrifier_rounds": 3, "mogrifier_rank": 4, "embed_dim": 8},
-    {"cell": "gru", "skip": True, "embed_dim": 12},
-    {"cell": "elman", "nonlinearity": "relu", "tied": False, "layers": 1, "spread": 0.3},
-    {"tied": False, "softmax": "adaptive", "cutoffs": (5, 12)},
+    *RECURRENT_SHAPES,
     {"cell": "window", "nonlinearity": "sigmoid", "window": 3, "embed_dim": 7},
     {"cell": "window", "window": 1, "layers": 1},
 ]
