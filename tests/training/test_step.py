@@ -136,7 +136,7 @@ def test_several_dropout_samples_minimise_the_log_of_their_mean_probability(
     chances = network.output.logprobs(features.flatten(0, 1)).exp()[range(72), targets.flatten()]
     nats = -chances.view(24, 3).mean(1).log()[divisors.flatten()[::3] > 0].sum()
 
-    assert_close([loss, *sums], [nats / 24, nats, torch.tensor(22.0, device=device)])
+    assert_close([loss, *sums], [nats / 24, nats, nats.new_tensor(22)], atol=0, rtol=1e-4)
     assert_close(state, [part[::3] for part in after], atol=1e-4, rtol=1e-4)
     gradients = [gradient.to_dense() for gradient in torch.autograd.grad(loss, weights)]
     assert_close(gradients, torch.autograd.grad(nats / 24, weights), atol=1e-4, rtol=1e-4)

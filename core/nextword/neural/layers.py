@@ -78,7 +78,9 @@ class Recurrent(nn.Module):
             hidden_weight = dropout(hidden_weight, config.weight_dropout)
             if config.state_dropout:
                 mask = dropout_mask(state[0].shape, config.state_dropout, inputs)
-        if not plain and self.fast_path and can_fuse(config, inputs):
+        # One step of a Mogrifier does not repay laying out its weights for the fused kernels.
+        is_brief = config.mogrifier_rounds and len(inputs) == 1
+        if not (plain or is_brief) and self.fast_path and can_fuse(config, inputs):
             cell = "capped" if config.capped_input_gate else self.fast_path
             carried = carried_tensors(state, len(inputs), keep, mask)
             if config.mogrifier_rounds:

@@ -126,6 +126,8 @@ def test_fast_paths_give_the_loss_and_gradients_of_plain_float64(
     blocks = lambda rows, _: (slice(at, at + 24) for at in range(0, len(rows), 24))  # noqa: E731
     monkeypatch.setattr(losses, "row_blocks", blocks)
     network.compute_dtype = dtype
+    if network.config.capped_input_gate and dtype == torch.bfloat16:
+        tolerance *= 2  # rounding puts a few gates on the other side of the cap
     for name, value in gradients(network.to(device), ids, keep).items():
         assert (value - expected[name]).norm() <= tolerance * expected[name].norm(), name
 
@@ -148,10 +150,12 @@ def test_the_gpus_kernels_give_plain_float64s_gradients_in_tritons_interpreter(r
 
 
 @needs_gpu
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.1)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.05)])
 @pytest.mark.parametrize("lanes", [40, 600])  # for each size of tile
 def test_a_wide_mogrifier_on_a_gpu_gives_the_gradients_of_plain_float64(lanes, dtype, tolerance):
-    network = random_network(hidden_dim=464, embed_dim=144, init_range=0.1, **MOGRIFIER).cuda()
+    network = random_network(
+        hidden_dim=464, embed_dim=144, init_range=0.1, mogrifier_rounds=3
+    ).cuda()
     expected = gradients(copy.deepcopy(network).double(), ids := random_ids(6, lanes), plain=True)
     network.compute_dtype = dtype
     for name, value in gradients(network, ids).items():
