@@ -277,6 +277,11 @@ class Inputs:
         return prepare(self.train, self.work / "splits", settings).stored.root.uri
 
     @cached_property
+    def weighted(self):
+        settings = PrepareSettings(tokenizer="whitespace", weight_field="count", format="csv")
+        return prepare(self.text("weighted"), self.work / "weighted", settings).stored.root.uri
+
+    @cached_property
     def counts(self):
         return count(self.dataset, self.work / "counts").stored.root.uri
 

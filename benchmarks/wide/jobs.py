@@ -297,6 +297,7 @@ def neural_cases():
         lambda x: nextword.train(x["splits"], x["out"] / "x", **NEURAL, **MOGRIFIER),
         is_variant=True,
     )
+    yield job("train: weighted lines", "train", "weighted", call, "x", NEURAL)
     going_on = {"max_steps": 10, "add_words": True, "vocab_size": 12_000}
     yield Case(
         "train: two datasets, --add-words",
