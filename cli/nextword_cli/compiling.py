@@ -8,7 +8,7 @@ from numba.core import event
 
 from nextword.progress import note
 
-NOTICE = "Compiling for this machine, which takes some seconds. Later runs skip this."
+NOTICE = "Compiling what this command needs, which can take half a minute. Later runs reuse it."
 
 
 class _Announcer(event.Listener):
