@@ -208,7 +208,6 @@ def toolkit_cases():
         peer=peer,
     )  # fmt: skip
     yield job("convert: to a probing file", "convert", "stored_ngram", convert, "x.bin")
-    yield job("convert: a probing file to ARPA", "convert", "stored_probing", convert, "x.arpa")
     yield job("convert: from KenLM's trie", "convert", "stored_trie", convert)
     call = partial(convert, nemo=True)
     yield job("convert --nemo", "convert", "stored_subwords", call, "x.arpa", {"nemo": True})
