@@ -10,13 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 
 from nextword.errors import UserError
-from nextword.neural.softmax.losses import (
-    cross_entropy,
-    has_cpu_kernel,
-    row_blocks,
-    sample_weights,
-    target_losses,
-)
+from nextword.neural.softmax.losses import cross_entropy, sample_weights, target_losses
 
 NEVER = -1e4  # a word with this bias has a probability, and so a gradient, of exactly 0
 # The rows of the tokens that a layer serves, their inputs, its weight and bias, and their classes.
@@ -43,7 +37,10 @@ class Softmax(nn.Module):
         raise NotImplementedError
 
     def target_logprobs(self, features: Tensor, targets: Tensor) -> Tensor:
-        raise NotImplementedError
+        logprobs = self.scale.new_zeros(len(targets))
+        for rows, inputs, weight, bias, classes in self.layers_for(features, targets):
+            logprobs[rows] -= target_losses(inputs.to(features.dtype), weight, bias, classes)
+        return logprobs
 
     def loss(self, features: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Return what `cross_entropy` does, for this layer."""
@@ -71,14 +68,6 @@ class FullSoftmax(Softmax):
         bias, weight = (self.bias * self.scale).to(dtype), self.weight.to(dtype)
         logits = torch.addmm(bias, features * self.scale, weight.T)
         return logits.log_softmax(1, dtype=self.bias.dtype)
-
-    def target_logprobs(self, features: Tensor, targets: Tensor) -> Tensor:
-        if has_cpu_kernel(features) and not torch.is_grad_enabled():
-            scale = self.scale
-            return -target_losses(features * scale, self.weight, self.bias * scale, targets)
-        blocks = row_blocks(features, self.vocab_size)
-        picked = [self.logprobs(features[rows]).gather(1, targets[rows, None]) for rows in blocks]
-        return torch.cat(picked)[:, 0]
 
     def loss(self, features: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         return cross_entropy(features, self.weight, self.bias, targets, weights)
@@ -126,43 +115,15 @@ class AdaptiveSoftmax(Softmax):
         logprobs[:, self.bos_id] = NEVER
         return logprobs
 
-    def _split(self, targets: Tensor) -> tuple[Tensor, list[tuple[Any, Tensor, Tensor]]]:
-        """Return the targets' classes in the head, and (tail, its rows, their classes) tuples."""
-        clusters, ranks = self.clusters, self.ranks[targets]
-        classes, tails = ranks.clone(), []
-        for index, tail in enumerate(clusters.tail):
-            low, high = clusters.cutoffs[index : index + 2]
-            members = ((ranks >= low) & (ranks < high)).nonzero()[:, 0]
-            classes[members] = clusters.shortlist_size + index
-            if len(members):
-                tails.append((tail, members, ranks[members] - low))
-        return classes, tails
-
-    def target_logprobs(self, features: Tensor, targets: Tensor) -> Tensor:
-        def picked(layer: nn.Module, inputs: Tensor, classes: Tensor) -> Tensor:
-            logprobs = layer(inputs).log_softmax(1, dtype=self.scale.dtype)
-            return logprobs.gather(1, classes[:, None])[:, 0]
-
-        is_narrow, (classes, tails) = features.dtype == torch.bfloat16, self._split(targets)
-        with torch.autocast(features.device.type, torch.bfloat16, enabled=is_narrow):
-            features = self._widen(features)
-            within = features.new_zeros(len(features))
-            for tail, members, places in tails:
-                for rows in row_blocks(members, len(tail[1].weight)):
-                    within[members[rows]] = picked(tail, features[members[rows]], places[rows])
-            return picked(self.clusters.head, features, classes) + within
-
     def loss(self, features: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Every tail takes part, so that every weight has a gradient on every rank."""
         if weights.ndim == 2:  # a sample's share depends on its loss in the head and in its tail
             with torch.no_grad():
                 _, losses = self.loss(features, targets, weights.flatten())
             weights = sample_weights(weights, losses)
-        head, cutoffs, ranks = self.clusters.head, self.clusters.cutoffs, self.ranks[targets]
-        flags = [(ranks >= low) & (ranks < high) for low, high in pairwise(cutoffs)]
-        classes, aligned = ranks, partial(self._aligned, features.dtype)
-        for index, is_member in enumerate(flags):
-            classes = classes.masked_fill(is_member, cutoffs[0] + index)
+        head, cutoffs = self.clusters.head, self.clusters.cutoffs
+        ranks, flags, classes = self._split(targets)
+        aligned = partial(self._aligned, features.dtype)
         loss, losses = cross_entropy(features, *aligned(head.weight, head.bias), classes, weights)
         tails: Any = self.clusters.tail
         for index, (narrow, words) in enumerate(tails):
@@ -182,11 +143,23 @@ class AdaptiveSoftmax(Softmax):
 
     def layers_for(self, features: Tensor, targets: Tensor) -> Iterator[Layer]:
         features, head = self._widen(features), self.clusters.head
-        classes, tails = self._split(targets)
+        ranks, flags, classes = self._split(targets)
         yield slice(None), features, head.weight, head.bias, classes
-        for (narrow, words), members, places in tails:
-            bias = features.new_zeros(len(words.weight))
-            yield members, narrow(features[members]), words.weight, bias, places
+        tails: Any = self.clusters.tail
+        for (narrow, words), is_member, first in zip(
+            tails, flags, self.clusters.cutoffs, strict=False
+        ):
+            if len(members := is_member.nonzero()[:, 0]):
+                bias = features.new_zeros(len(words.weight))
+                yield members, narrow(features[members]), words.weight, bias, ranks[members] - first
+
+    def _split(self, targets: Tensor) -> tuple[Tensor, list[Tensor], Tensor]:
+        """Return the targets' ranks, which of them each tail has, and their classes in the head."""
+        cutoffs, ranks = self.clusters.cutoffs, self.ranks[targets]
+        flags, classes = [(ranks >= low) & (ranks < high) for low, high in pairwise(cutoffs)], ranks
+        for index, is_member in enumerate(flags):
+            classes = classes.masked_fill(is_member, cutoffs[0] + index)
+        return ranks, flags, classes
 
     def _aligned(self, dtype: torch.dtype, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         """Pad the classes to a multiple of 16 for a GPU, whose fastest products need that."""

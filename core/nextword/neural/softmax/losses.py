@@ -23,12 +23,17 @@ def has_cpu_kernel(features: Tensor) -> bool:
 
 
 def target_losses(features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-    """Return each token's loss, without gradients. Requires `has_cpu_kernel(features)`."""
+    """Return each token's loss, in the bias's type. It is differentiable unless under `no_grad`."""
     weight, targets, losses = weight.to(features.dtype), targets.contiguous(), []
     for rows in row_blocks(features, len(weight)):
-        logits = features.new_empty(len(features[rows]), len(weight))
-        multiply_into(logits, features[rows], weight.T)
-        losses.append(softmax.target_losses(logits, bias, targets[rows]))
+        if has_cpu_kernel(features) and not torch.is_grad_enabled():
+            logits = features.new_empty(len(features[rows]), len(weight))
+            multiply_into(logits, features[rows], weight.T)
+            losses.append(softmax.target_losses(logits, bias, targets[rows]))
+        else:
+            logits = torch.addmm(bias.to(features.dtype), features[rows], weight.T)
+            logprobs = logits.log_softmax(1, dtype=bias.dtype)
+            losses.append(-logprobs.gather(1, targets[rows, None])[:, 0])
     return torch.cat(losses)
 
 
