@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
@@ -48,7 +48,7 @@ class Job:
     @property
     def work(self) -> Work:
         """What the tasks that tokenise mostly run."""
-        own = self.tokenizer
+        own = replace(self.tokenizer, split_sentences=False)  # which `survey` has done
         if self.settings.remove or own != Tokenizer(own.name, model=own.model, rules=own.rules):
             return "python"
         is_looked_up = own.is_subword and own.model and own.subwords.is_wordwise()

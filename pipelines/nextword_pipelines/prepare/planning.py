@@ -34,7 +34,7 @@ def find_parts(
         _report(job, read, [])
         return parts, tally
     sizes = [chunk.size for chunk in corpus.chunks]
-    is_for_kernels = not weight_field(job.settings) and all(
+    is_for_kernels = not (weight_field(job.settings) or job.settings.split_sentences) and all(
         len(chunk.spans) == 1 and (chunk.is_plain or chunk.spans[0].format == "jsonl")
         for chunk in corpus.chunks
     )

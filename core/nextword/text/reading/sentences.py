@@ -19,7 +19,7 @@ _NO_ENDING = (  # the full stop of an abbreviation, an initial, or an item's num
 _FIRST_LETTER = r"(?!\p{Sentence_Break=Lower}|(?<=No\W{1,9})\d)\w"
 # The pattern starts with a mark, and only with the first of a run, so the search is one scan.
 _ENDING = (
-    rf"(?m)[\p{{Sentence_Terminal}}…](?:(?<={_CERTAIN}){_CERTAIN}*+"
+    rf"(?m)[\p{{Sentence_Terminal}}…](?!\n)(?:(?<={_CERTAIN}){_CERTAIN}*+"
     rf"(?>{_CLOSERS}(?!\S)|[\p{{Pe}}\p{{Pf}}]*+)(?![^\S\n]*+\n)"
     rf"|(?<={_AMBIGUOUS})(?<!{_AMBIGUOUS}{{2}}|{_NO_ENDING}){_AMBIGUOUS}*+{_CLOSERS}"
     rf"(?:[^\S\n]++(?={_OPENERS}{_FIRST_LETTER})"
