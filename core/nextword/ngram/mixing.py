@@ -11,13 +11,14 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from nextword.arrays.indexing import gather
 from nextword.executor import Executor
-from nextword.jit import allocating_kernel, kernel
+from nextword.jit import kernel
 from nextword.mixture.members import Member, note_case_mismatch, shared_codec
 from nextword.ngram.arpa import LOG10_ZERO
 from nextword.ngram.tree import flat_ngrams, layout
 from nextword.ngram.tree.assembly import levels_from_records
-from nextword.ngram.tree.layout import Bounds, Index, Level, Values
+from nextword.ngram.tree.layout import Bounds, Level, Values
 from nextword.ngram.tree.levels import ngram_records
 from nextword.ngram.tree.model import NgramModel
 from nextword.ngram.tree.sharding import Records, write_scattered
@@ -108,7 +109,7 @@ class _Mean:
         """Return the log of the mean probability."""
         mean = np.zeros(records.shape[1])
         for at, model in enumerate(self._models):
-            own = _translated(records[: model.order], self._own_ids[at])
+            own = gather(self._own_ids[at].view(np.int32), records[: model.order])
             chances = np.exp(model.tree.score_records(own)[0], dtype=np.float64)
             for word in self._unknowns[at]:
                 own[0, is_unknown := records[0] == self._unknown] = word
@@ -148,21 +149,12 @@ class _Mean:
         return levels
 
     def _listed(self, part: MemberShard) -> list[flat_ngrams.Valued]:
-        model, ids = self._models[part[0]], self._members[part[0]].shared_ids
+        model, ids = self._models[part[0]], self._members[part[0]].shared_ids.view(np.int32)
         levels = model.levels(part[1])
         return [
-            (_translated(flat_ngrams.checked_records(model, levels, order), ids), level.logprobs)
+            (gather(ids, flat_ngrams.checked_records(model, levels, order)), level.logprobs)
             for order, level in enumerate(levels, 2)
         ]
-
-
-@allocating_kernel
-def _translated(records: Records, ids: Index) -> Records:
-    found = np.empty(records.shape, np.int32)
-    for place in range(len(records)):
-        for at in range(records.shape[1]):
-            found[place, at] = ids[np.uint32(records[place, at])]
-    return found
 
 
 @kernel

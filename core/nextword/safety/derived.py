@@ -11,24 +11,22 @@ from numba import uint64
 
 from nextword.executor import Executor
 from nextword.jit import kernel
-from nextword.jit.byte_ops import mix
-from nextword.ngram.tree.layout import Index, Level, read_shard
-from nextword.ngram.tree.levels import context_records, ngram_records
+from nextword.ngram.tree.layout import read_shard
+from nextword.ngram.tree.levels import ngram_records
 from nextword.ngram.tree.model import NgramModel
-from nextword.ngram.tree.sharding import Records
 from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.query.ranking import Ids
 from nextword.safety.blocking import BlockList, merged_lists
-from nextword.safety.support import Mask, Support, copied, is_lone
-from nextword.safety.table import HASH_BITS, SEED, Entries, value_of
-from nextword.safety.writing import executor_for, gather_tables, scatter, with_root
+from nextword.safety.support import Mask, Support, copied
+from nextword.safety.table import HASH_BITS, VALUE_BITS, Entries, value_of
+from nextword.safety.writing import executor_for, gather_tables, ngram_hashes, scatter, with_root
 from nextword.storage.folder import FileEntry, Folder
 from nextword.storage.output import Output
 from nextword.text.vocabulary import Vocabulary
 from nextword.text.vocabulary.word_table import ABSENT, Keys
 
 Files = dict[str, FileEntry]
-Marker = Callable[[Sequence[Level], int], Mask]  # whether each n-gram of a depth is lone
+Marker = Callable[[Ids], Mask]  # given the records of one order, whether each is lone
 
 
 def pruned_support(
@@ -96,14 +94,13 @@ def _tables(
 def _list_shard(
     keys: Keys, tree: Folder, marker: Marker | None, scratch: Folder, shard: int
 ) -> int:
-    levels = read_shard(tree, shard)
-    entries, start = np.empty(sum(len(level.successors) for level in levels), np.uint64), 0
-    for depth, level in enumerate(levels, 1):
-        own = entries[start : (start := start + len(level.successors))]
-        contexts = context_records(levels, depth, np.arange(len(level.words)))
-        _hash_level(contexts, level.first_successor, level.successors, keys, own)
+    levels, parts = read_shard(tree, shard), []
+    for depth in range(1, len(levels) + 1):
+        records = ngram_records(levels, depth).view(np.uint32)
+        parts.append(ngram_hashes(keys, *records) & HASH_BITS)
         if marker:
-            own |= marker(levels, depth)
+            parts[-1] |= marker(records)
+    entries = np.concatenate(parts)
     scatter(scratch, shard, entries)
     return len(entries)
 
@@ -113,33 +110,18 @@ def _marked(support: Support, entries: Entries) -> Entries:
     return entries
 
 
-def _lone_in_all(
-    members: Sequence[tuple[NgramModel, Ids]], levels: Sequence[Level], depth: int
-) -> Mask:
-    records = ngram_records(levels, depth)
+def _lone_in_all(members: Sequence[tuple[NgramModel, Ids]], records: Ids) -> Mask:
     are_lone = np.ones(records.shape[1], bool)
     for model, ids in members:
-        if depth < model.order:
+        if len(records) <= model.order:
             lacks = ((own := ids.take(records)) == ABSENT).any(axis=0)
             own[:, lacks] = model.vocabulary.unk_id
-            lacks |= model.tree.score_records(own.view(np.int32))[1] <= depth
-            if model.support:
-                _add_lone(model.support.address, own, np.empty(depth, np.uint32), lacks)
+            lacks |= model.tree.score_records(own.view(np.int32))[1] < len(records)
+            if support := model.support:
+                entries = ngram_hashes(model.vocabulary.table[1], *own) & HASH_BITS
+                lacks |= support.lone_words[own[0]] | (_marked(support, entries) & VALUE_BITS != 0)
             are_lone &= lacks
     return are_lone
-
-
-@kernel
-def _hash_level(
-    contexts: Records, first_successor: Index, successors: Index, keys: Keys, hashes: Entries
-) -> None:
-    last = uint64(len(keys) - 1)
-    for node in range(contexts.shape[1]):
-        for row in range(first_successor[node], first_successor[node + 1]):
-            hashed = mix(SEED, keys[min(uint64(successors[row]), last)])
-            for back in range(len(contexts)):
-                hashed = mix(hashed, keys[min(uint64(contexts[back, node]), last)])
-            hashes[row] = hashed & HASH_BITS
 
 
 @kernel
@@ -147,11 +129,3 @@ def _mark(support: int, entries: Entries) -> None:
     """Give the lone n-grams the value 1. Sorted hashes read the tables one after another."""
     for at in range(len(entries)):
         entries[at] |= uint64(value_of(support, entries[at]) != 0)
-
-
-@kernel
-def _add_lone(support: int, records: Records, history: Ids, found: Mask) -> None:
-    for column in range(len(found)):
-        for back in range(1, len(records)):
-            history[len(history) - back] = records[back, column]
-        found[column] |= is_lone(support, history, len(history), records[0, column])

@@ -21,10 +21,10 @@ from nextword.ngram.counting.count_tables import (
     split_nodes,
 )
 from nextword.ngram.tree.layout import Bounds, Index, bound
-from nextword.safety.repeats import Counts, Repeats, extend_hashes, with_counts
+from nextword.safety.repeats import Counts, Repeats, with_counts
 from nextword.safety.support import SMALL_CORPUS
-from nextword.safety.table import HASH_BITS, SEED, VALUE_BITS, Entries
-from nextword.safety.writing import gather_tables, scatter, with_root
+from nextword.safety.table import HASH_BITS, VALUE_BITS, Entries
+from nextword.safety.writing import gather_tables, ngram_hashes, scatter, with_root
 from nextword.storage.folder import FileEntry, Folder
 from nextword.storage.manifest import Stored
 from nextword.storage.output import Output
@@ -54,8 +54,7 @@ class SharedNgrams:
 
     def __call__(self, shard: int, levels: Sequence[CountLevel]) -> None:
         keys, bounds = Vocabulary.load(self.tables).table[1], self.bounds
-        parts, shorter = [], np.full(len(levels[0].successors), SEED)
-        extend_hashes(shorter, keys[levels[0].successors])
+        parts, shorter = [], ngram_hashes(keys, levels[0].successors)
         for depth, level in enumerate(levels[1:], 1):
             rows = np.flatnonzero(level.counts != 1)
             hashes, entries = np.zeros(len(level.counts), np.uint64), np.empty(len(rows), np.uint64)
@@ -75,9 +74,7 @@ class SharedNgrams:
 
     def _split_ngrams(self, context: Context, keys: Keys) -> Entries:
         sums = read_sums(self.tables, context)
-        hashes = np.full(len(sums.counts), SEED)
-        for words in (sums.successors, *(np.full(len(hashes), word) for word in context)):
-            extend_hashes(hashes, keys[words])
+        hashes = ngram_hashes(keys, *np.broadcast_arrays(sums.successors, *context))
         return with_counts(hashes, sums.counts, self.most)[~np.isin(sums.counts, self.units)]
 
 

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from nextword.arrays.hashes import Hashes, distinct
 from nextword.executor import Executor
-from nextword.jit import allocating_kernel, kernel
+from nextword.jit import allocating_kernel
 from nextword.jit.byte_ops import frozen, mix
 from nextword.query.ranking import Ids
 from nextword.safety.support import Mask
 from nextword.safety.table import HASH_BITS, SEED, VALUE_BITS, Entries
-from nextword.safety.writing import executor_for
+from nextword.safety.writing import executor_for, ngram_hashes
 from nextword.storage import dataset
 from nextword.storage.dataset import Dataset, read_shard
 from nextword.storage.folder import FileEntry, Folder
@@ -72,8 +72,7 @@ class Repeats(NamedTuple):
         """Whether each word occurs in one sentence only. The markers never count as lone."""
         is_lone = np.isin(counts, self.units)
         words = np.flatnonzero(~is_lone & (counts > 1) & (counts <= self.most))
-        hashes = np.full(len(words), SEED)
-        extend_hashes(hashes, vocabulary.table[1][words])
+        hashes = ngram_hashes(vocabulary.table[1], words)
         order = np.argsort(counted := with_counts(hashes, counts[words], self.most))
         is_lone[words[order[self.places_in(counted[order])]]] = True
         is_lone[[vocabulary.unk_id, vocabulary.bos_id, vocabulary.eos_id]] = False
@@ -83,13 +82,6 @@ class Repeats(NamedTuple):
 def with_counts(hashes: Hashes, counts: Counts, most: int) -> Entries:
     """Return entries whose values are the low bits of the counts, or 0 for a count above `most`."""
     return hashes & HASH_BITS | (counts * (counts <= most)).view(np.uint64) & VALUE_BITS
-
-
-@kernel
-def extend_hashes(hashes: Hashes, keys: Keys) -> None:
-    """Make each n-gram one word longer, given the key of the word before it."""
-    for at in range(len(hashes)):
-        hashes[at] = mix(hashes[at], keys[at])
 
 
 def source_units(text: Dataset) -> Counts:
@@ -130,7 +122,7 @@ def _write_repeats(order: int, scratch: Folder, task: tuple[int, tuple[Folder, l
     tallies = np.zeros((len(words), 3), np.int32)
     entries = _repeats(frozen(ids), ends, longest, keys, order, pairs, tallies)
     alone = np.flatnonzero((tallies[:, 0] > 1) & (tallies[:, 1] == 1))
-    extend_hashes(hashes := np.full(len(alone), SEED), keys[alone])
+    hashes = ngram_hashes(keys, alone)
     entries = np.append(entries, with_counts(hashes, tallies[alone, 0].astype(np.int64), len(ids)))
     scratch.write_arrays(name := f"repeats/{index}", {"entries": distinct(entries)})
     return name

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nextword.arrays.hashes import Hashes
 from nextword.executor import Executor, ThreadExecutor
+from nextword.jit import kernel
+from nextword.jit.byte_ops import frozen, mix
 from nextword.ngram.tree.scratch_files import ScratchFiles
 from nextword.safety.support import ROOT_FILE, Mask, tables_name
-from nextword.safety.table import Entries, build_table
+from nextword.safety.table import SEED, Entries, build_table
 from nextword.storage.folder import FileEntry, Folder
 from nextword.storage.output import Output
+from nextword.text.vocabulary.word_table import Keys
 
 _TABLE_ENTRIES = 1 << 15
 _FILE_ENTRIES = 1 << 20
@@ -96,3 +100,17 @@ def _gather(
     entries = sent.read(8 * (_MOST_FILES + 1 + cuts))[0].view(np.uint64)
     entries.sort()
     return write_tables(data, finish(entries), bits, index, files, tables)
+
+
+def ngram_hashes(keys: Keys, *words: NDArray[np.integer]) -> Hashes:
+    """Hash n-grams that are given as rows of ids, from the predicted word back."""
+    hashes = np.full(len(words[0]), SEED)
+    for ids in words:
+        _extend(hashes, frozen(keys), frozen(np.ascontiguousarray(ids, np.uint32)))
+    return hashes
+
+
+@kernel
+def _extend(hashes: Hashes, keys: Keys, ids: NDArray[np.uint32]) -> None:
+    for at in range(len(hashes)):
+        hashes[at] = mix(hashes[at], keys[min(ids[at], len(keys) - 1)])

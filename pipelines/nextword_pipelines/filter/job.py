@@ -25,6 +25,7 @@ from nextword.text.reading.decoding import ReadCounts
 from nextword.text.reading.files import named_format
 from nextword.text.settings import ReadSettings
 from nextword_pipelines.corpus import CheckedFiles, Chunk, working_in
+from nextword_pipelines.corpus.sources import find_corpus, without_held_out
 from nextword_pipelines.filter.band import CUTOFFS_FILE, KIND, Bands, given_bands, recorded
 from nextword_pipelines.filter.histogram import TAIL_SHARE, Histogram, bin_edges
 from nextword_pipelines.filter.keeping import Keeper
@@ -39,7 +40,6 @@ from nextword_pipelines.filter.scoring import (
 )
 from nextword_pipelines.filter.settings import FilterSettings
 from nextword_pipelines.filter.tuning import CURVE_FILE, Trials, best_trial, curve_png
-from nextword_pipelines.splits import find_corpus, without_held_out
 
 HISTOGRAM_FILE = "histogram.png"
 _SMALL_FILE_BYTES = 1 << 16

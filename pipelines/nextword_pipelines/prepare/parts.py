@@ -21,7 +21,7 @@ from nextword.text.sentence_hashes import hash_lines
 from nextword.text.tokenizers import BUILT_IN, PRETOKENIZED, Tokenizer
 from nextword_pipelines.corpus import Chunk
 from nextword_pipelines.prepare import splits, weighted
-from nextword_pipelines.prepare.repeats import are_repeats, scatter
+from nextword_pipelines.prepare.deduplication import are_repeats, scatter
 from nextword_pipelines.prepare.settings import PrepareSettings
 from nextword_pipelines.prepare.weighted import Draw, line_offsets, repeated
 

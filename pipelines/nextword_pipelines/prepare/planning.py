@@ -12,8 +12,8 @@ from nextword.storage.dataset import SPLITS
 from nextword.text.reading.decoding import ReadCounts, note_reading
 from nextword.text.settings import weight_field
 from nextword_pipelines.corpus import Corpus
+from nextword_pipelines.prepare.deduplication import find_repeats
 from nextword_pipelines.prepare.parts import Job, Part, measure, survey
-from nextword_pipelines.prepare.repeats import find_repeats
 from nextword_pipelines.prepare.splits import choose_blocks
 from nextword_pipelines.prepare.weighted import check_total, choose_draws
 

@@ -11,8 +11,8 @@ from nextword.storage.dataset import SPLITS
 from nextword.storage.folder import Folder, PathLike
 from nextword.text.reading.files import CorpusFile, as_list, listed
 from nextword.text.settings import weights_of
+from nextword_pipelines.corpus.sources import find_corpus, named_splits, without_held_out
 from nextword_pipelines.prepare.settings import PrepareSettings
-from nextword_pipelines.splits import find_corpus, named_splits, without_held_out
 
 SHARE = 0.03  # of the training text, for each split
 _BLOCKS = 64  # for each split, if the corpus is large enough

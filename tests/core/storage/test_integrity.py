@@ -10,7 +10,6 @@ import pytest
 
 import nextword
 from nextword import UserError
-from nextword.ngram.arpa import writing
 from nextword.storage import manifest
 from nextword.storage.output import Output
 from small_models import for_each_family, sentences
@@ -87,7 +86,7 @@ def test_an_arpa_file_keeps_its_own_tokenizer_wherever_its_export_is_killed(
     zoo, monkeypatch, renames
 ):
     models = [zoo("ngram"), zoo("ngram", tokenizer="char")]
-    writing.write_arpa(models[0], "m.arpa")
+    nextword.convert(models[0], "m.arpa")
     replace, done = Path.replace, []
 
     def die_after_enough(path, target):
@@ -97,7 +96,7 @@ def test_an_arpa_file_keeps_its_own_tokenizer_wherever_its_export_is_killed(
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Path, "replace", die_after_enough)
-        writing.write_arpa(models[1], "m.arpa")
+        nextword.convert(models[1], "m.arpa")
 
     assert nextword.load("m.arpa").score(LINES) == pytest.approx(
         models[renames - 1].score(LINES), abs=1e-3

@@ -48,7 +48,7 @@ def test_a_model_names_its_source_files_after_every_folder_between_is_gone():
 
 @pytest.mark.parametrize("chunk_bytes", [256, 300, 2500])
 def test_a_large_files_checksum_is_of_its_blocks_however_it_is_cut(monkeypatch, chunk_bytes):
-    monkeypatch.setattr("nextword_pipelines.corpus.BLOCK_BYTES", 512)
+    monkeypatch.setattr("nextword_pipelines.corpus.chunks.BLOCK_BYTES", 512)
     content = Path(write("a.txt", 0)).read_bytes()
     blocks = [content[at : at + 512] for at in range(0, len(content), 512)]
     listing = "".join(xxhash.xxh3_128_hexdigest(block) + "\n" for block in blocks)

@@ -308,6 +308,7 @@ def test_a_bad_line_in_a_later_chunk_is_named_by_its_place_in_the_file(name):
 
 def test_a_line_past_the_limit_is_refused_before_it_is_tokenised(monkeypatch):
     monkeypatch.setattr(corpus, "MAX_LINE_BYTES", 5000)
+    monkeypatch.setattr(corpus.chunks, "MAX_LINE_BYTES", 5000)
     assert run(write("a.txt", ["a", "b " * 2500, "c"]), chunk_bytes=1000).tokens("train")
     with pytest.raises(UserError, match="which is the limit"):
         run(write("a.txt", ["a", "b " * 2501, "c"]), chunk_bytes=1000)

@@ -10,16 +10,15 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nextword.executor import Executor
-from nextword.jit import allocating_kernel
 from nextword.ngram.tree import flat_ngrams, layout
 from nextword.ngram.tree.assembly import levels_from_records
-from nextword.ngram.tree.layout import Bounds, Index, Level, Values, WrittenShard, read_shard
+from nextword.ngram.tree.layout import Bounds, Level, Values, WrittenShard, read_shard
 from nextword.ngram.tree.levels import context_records, ngram_records
 from nextword.ngram.tree.mapped import MappedTree
 from nextword.ngram.tree.sharding import Records, write_scattered
+from nextword.ngram.tree.suffixes import rows_without_suffix
 from nextword.storage.folder import Folder
 from nextword.storage.output import Output
 
@@ -76,14 +75,11 @@ def _scatter_gaps(draft: _Draft, shard: int) -> str | None:
     return f"gaps-{shard}"
 
 
-def _doubtful(levels: Sequence[Level], order: int, vocabulary: int) -> Records:
+def _doubtful(levels: list[Level], order: int, vocabulary: int) -> Records:
     """Return the prefixes and suffixes of this order that the shard alone cannot prove listed."""
-    shorter, level = levels[order - 2 : order]
+    level = levels[order - 1]
     nodes = np.flatnonzero((level.backoffs == 0) & (np.diff(level.first_successor) > 0))
-    rows = _without_suffix(
-        *(shorter.first_child, shorter.first_successor, shorter.successors),
-        *(level.first_successor, level.successors, vocabulary),
-    )
+    rows = rows_without_suffix(levels, order, vocabulary)
     parts = [np.empty((order, 0), np.int32)]
     parts += [context_records(levels, order, nodes)] if len(nodes) else []
     parts += [ngram_records(levels, order, rows)[:-1]] if len(rows) else []
@@ -104,24 +100,3 @@ def _filled(draft: _Draft, names: Sequence[str], shard: int) -> list[Level]:
         parts.append((ngram_records(levels, depth), level.logprobs))
         parts.append(flat_ngrams.backoff_records(context_records(levels, depth), level.backoffs))
     return levels_from_records(*flat_ngrams.stacked(parts, draft.order))
-
-
-@allocating_kernel
-def _without_suffix(
-    first_child: Index,
-    first_shorter: Index,
-    shorter: Index,
-    first_row: Index,
-    words: Index,
-    vocabulary: int,
-) -> NDArray[np.int64]:
-    """Return the rows whose word is not also a successor of their node's parent."""
-    rows, count = np.empty(len(words), np.int64), 0
-    listed_by = np.zeros(vocabulary, np.uint32)  # the last parent to list each word, from 1
-    for parent in range(len(first_child) - 1):
-        for row in range(first_shorter[parent], first_shorter[parent + 1]):
-            listed_by[shorter[row]] = parent + 1
-        for row in range(first_row[first_child[parent]], first_row[first_child[parent + 1]]):
-            rows[count] = row
-            count += listed_by[words[row]] != parent + 1
-    return rows[:count]

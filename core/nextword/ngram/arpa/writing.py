@@ -4,7 +4,7 @@ from contextlib import closing
 from functools import partial
 
 from nextword.errors import UserError
-from nextword.executor import Executor, ThreadExecutor, map_in_order
+from nextword.executor import Executor, map_in_order
 from nextword.jit.byte_ops import Bytes
 from nextword.ngram.arpa.formatting import END, LineFormatter, heading, preamble
 from nextword.ngram.arpa.parts import NUMBER, PHASES, is_pattern, write_parts
@@ -28,11 +28,6 @@ def require_arpa_form(model: NgramModel | UnopenedModel, purpose: str) -> None:
             f"probabilities and back-off weights), so it cannot be {purpose}; "
             "build it with kneser-ney, witten-bell or katz."
         )
-
-
-def write_arpa(model: NgramModel, out: PathLike, *, workers: int | None = None) -> list[int]:
-    """Write `out` with threads of this process, as `export_arpa` does. Return its n-gram counts."""
-    return export_arpa(model.stored, out, ThreadExecutor(workers))[0]
 
 
 def export_arpa(stored: Stored, out: PathLike, executor: Executor) -> tuple[list[int], int]:

@@ -6,8 +6,7 @@ records. If the counts were cut off, or lack the markers, every line becomes a r
 record of negative weight cancels what it adds to its suffix, which has a line of its own.
 """
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -18,10 +17,10 @@ from numba import int64, uint64
 from numpy.typing import NDArray
 
 from nextword.errors import UserError
-from nextword.executor import map_in_order
 from nextword.jit import helper, kernel
-from nextword.jit.byte_ops import NEWLINE, SPACE, Bytes, count_lines, mix, view
+from nextword.jit.byte_ops import mix
 from nextword.ngram.counting.count_files import CountFile
+from nextword.ngram.counting.count_parsing import BOS_ID, EOS_ID, Lengths, parsed_rows
 from nextword.ngram.counting.count_tables import Counts, Pick
 from nextword.ngram.counting.sources import MOST_TOKENS, Source
 from nextword.ngram.counting.tasks import RecordSet, Weighted
@@ -32,22 +31,9 @@ from nextword.storage.folder import Folder
 from nextword.text.codec import Codec
 from nextword.text.compatibility import respelled
 from nextword.text.reading.files import listed
-from nextword.text.reading.records import whole_number
 from nextword.text.vocabulary import BOS, EOS, Vocabulary
 from nextword.text.vocabulary.spellings import Spellings
 from nextword.text.vocabulary.word_table import Ids, Offsets, WordTable
-
-_BOS_ID, _EOS_ID = 1, 2
-_PART_BYTES = 16 << 20
-_MOST_DIGITS = 15
-
-_FLOAT = rb"(\d{1,20}+[.eE][-+.\deE]{0,30}+)"
-_DECIMAL = {  # a count that was written as a float, by whether it comes first in its line
-    True: re.compile(rb"^([ \t]*+)%b(?=\s)" % _FLOAT, re.MULTILINE),
-    False: re.compile(rb"([ \t])%b(?=[ \t]*+$)" % _FLOAT, re.MULTILINE),
-}
-
-Lengths = NDArray[np.uint8]
 
 
 def _read_part(
@@ -58,9 +44,9 @@ def _read_part(
     ids, lengths, totals = rows["ids"].view(np.int32), rows["lengths"], rows["counts"]
     ends = np.cumsum(lengths, dtype=np.int64)
     starts = ends - lengths
-    is_used = (ids[ends - 1] != _BOS_ID) & (totals > 0)
+    is_used = (ids[ends - 1] != BOS_ID) & (totals > 0)
     if listed_orders is None:
-        is_used &= (lengths == order) | (lengths < order) & (ids[starts] == _BOS_ID)
+        is_used &= (lengths == order) | (lengths < order) & (ids[starts] == BOS_ID)
     starts, ends, weights = starts[is_used], ends[is_used], totals[is_used]
     if listed_orders is not None:
         spans = _incomplete_spans(starts, ends, weights, listed_orders, order)
@@ -69,7 +55,7 @@ def _read_part(
     starts, ends, weights = starts[picked], ends[picked], weights[picked]
     places = ends - np.arange(1, order + 1)[:, None]
     records = np.where(places >= starts, ids[np.maximum(places, 0)], np.int32(NO_WORD))
-    is_ngram = records[0] != _BOS_ID
+    is_ngram = records[0] != BOS_ID
     return records.compress(is_ngram, axis=1), weights[is_ngram]
 
 
@@ -142,19 +128,19 @@ def _word_counts(listing: _Listing, words: int, scratch: Folder) -> Counts:
     for rows in map(scratch.read_arrays, listing.parts):
         if (is_lowest := rows["lengths"] == listing.orders[0]).any():
             last = rows["ids"][np.cumsum(rows["lengths"], dtype=np.int64)[is_lowest] - 1]
-            np.add.at(counts, last, rows["counts"][is_lowest] * (last != _BOS_ID))
+            np.add.at(counts, last, rows["counts"][is_lowest] * (last != BOS_ID))
     return counts
 
 
 def _parsed(file: CountFile, table: WordTable, scratch: Folder, number: int) -> _Listing:
     found = _Listing([number], {}, np.zeros(MAX_ORDER + 1), np.zeros((2, MAX_ORDER + 1), np.uint64))
-    for ids, lengths, totals in _rows(file, table):
+    for ids, lengths, totals in parsed_rows(file, table):
         _add_balance(ids, lengths, totals, found.balance)
         name = f"{number}-{len(found.parts)}"
         scratch.write_arrays(name, {"ids": ids, "lengths": lengths, "counts": totals})
         found.parts[name] = len(totals)
         last = ids[np.cumsum(lengths, dtype=np.int64) - 1]
-        found.tokens += np.bincount(lengths, totals * (last != _BOS_ID), len(found.tokens))
+        found.tokens += np.bincount(lengths, totals * (last != BOS_ID), len(found.tokens))
     if not found.orders:
         raise UserError(f"{file.uri} holds no counts; check the file.")
     return found
@@ -202,120 +188,6 @@ def parsed_source(
     )
 
 
-def _joined(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """Concatenate blocks into parts of at least _PART_BYTES, except the last."""
-    held, size = [], 0
-    for block in blocks:
-        held.append(block)
-        if (size := size + len(block)) >= _PART_BYTES:
-            yield b"".join(held)
-            held, size = [], 0
-    yield b"".join(held)
-
-
-def _rounded(count: re.Match[bytes]) -> bytes:
-    whole = whole_number(count[2].decode())
-    return count[0] if whole is None else b"%b%d" % (count[1], whole)
-
-
-def _parse_block(is_count_first: bool, block: bytes) -> tuple[Spellings, Lengths, Counts, int]:
-    """Return the words, each line's number of words and its count, and the lines read."""
-    text = view(block)
-    lines = count_lines(text)
-    spellings, offsets = np.empty(len(text), np.uint8), np.zeros(len(text) // 2 + 2, np.int64)
-    lengths, totals = np.empty(lines, np.uint8), np.empty(lines, np.int64)
-    valid, words = _parse(text, is_count_first, spellings, offsets, lengths, totals)
-    if valid < lines and (rounded := _DECIMAL[is_count_first].sub(_rounded, block)) != block:
-        return _parse_block(is_count_first, rounded)
-    return Spellings(offsets[: words + 1], spellings[: offsets[words]]), lengths, totals, valid
-
-
-def _rows(file: CountFile, table: WordTable) -> Iterator[tuple[Ids, Lengths, Counts]]:
-    """Yield, for each block, all the n-grams' ids concatenated, their lengths and their counts."""
-    lines_before, parse = 0, partial(_parse_block, file.is_count_first)
-    for words, lengths, totals, line in map_in_order(parse, _joined(file.blocks()), 1):
-        fault = f"is not 1 to {MAX_ORDER} words and a whole number of 1 to {_MOST_DIGITS} digits"
-        ids = table.add_words(*words)
-        if (misplaced := _first_misplaced_marker(ids, lengths[:line])) < line:
-            line, fault = misplaced, f"has {BOS} or {EOS} inside an n-gram"
-        if line < len(lengths):
-            place = f"{'row' if file.is_parquet else 'line'} {lines_before + line + 1}"
-            raise UserError(
-                f"{file.uri}, {place}, {fault}; mend it, or give --format text if it is text."
-            )
-        lines_before += len(lengths)
-        if len(ids):
-            yield ids, lengths[lengths > 0], totals[lengths > 0]
-
-
-@helper
-def _is_blank(byte: int) -> bool:
-    return byte == SPACE or byte == 0 or 9 <= byte <= 13
-
-
-@helper
-def _number(text: Bytes, start: int, end: int) -> int:
-    """Return the count that the span spells, or a negative number if it is not one."""
-    number = 0 if end - start <= _MOST_DIGITS else -1
-    for at in range(start, min(end, start + _MOST_DIGITS)):
-        digit = int64(text[at]) - 48
-        number = number * 10 + digit if 0 <= digit <= 9 and number >= 0 else -1
-    return number
-
-
-@kernel
-def _parse(
-    text: Bytes,
-    is_count_first: bool,
-    spellings: Bytes,
-    offsets: Offsets,
-    lengths: Lengths,
-    totals: Counts,
-) -> tuple[int, int]:
-    """Parse up to the first bad line, and return the numbers of lines and of words read.
-
-    A blank line has no words, even with the count that `uniq -c` gives to blank lines.
-    """
-    at = words = 0
-    for line in range(len(lengths)):
-        first, awaits_count = words, is_count_first
-        while text[at] != NEWLINE:
-            if _is_blank(text[at]):
-                at += 1
-                continue
-            size = offsets[words]
-            while not _is_blank(text[at]):
-                spellings[size] = text[at]
-                at, size = at + 1, size + 1
-            if awaits_count:
-                totals[line], awaits_count = _number(spellings, offsets[words], size), False
-                if totals[line] < 0:
-                    return line, first
-                continue
-            words += 1
-            offsets[words] = size
-        at += 1
-        if words > first:
-            if not is_count_first:
-                words -= 1
-                totals[line] = _number(spellings, offsets[words], offsets[words + 1])
-            if totals[line] < 0 or not 1 <= words - first <= MAX_ORDER:
-                return line, first
-        lengths[line] = words - first
-    return len(lengths), words
-
-
-@kernel
-def _first_misplaced_marker(ids: Ids, lengths: Lengths) -> int:
-    start = 0
-    for line in range(len(lengths)):
-        for at in range(start + 1, start + lengths[line]):
-            if ids[at] == _BOS_ID or ids[at - 1] == _EOS_ID:
-                return line
-        start += lengths[line]
-    return len(lengths)
-
-
 @helper
 def _digest(ids: Ids, start: int, end: int) -> np.uint64:
     state = uint64(1)
@@ -336,12 +208,12 @@ def _add_balance(ids: Ids, lengths: Lengths, totals: Counts, balance: NDArray[np
         order, total = int64(lengths[row]), uint64(totals[row])
         end = start + order
         own = total * _digest(ids, start, end)
-        if ids[start] != _BOS_ID:
+        if ids[start] != BOS_ID:
             balance[0, order] += own
-        if ids[end - 1] != _BOS_ID and ids[end - 1] != _EOS_ID:
+        if ids[end - 1] != BOS_ID and ids[end - 1] != EOS_ID:
             balance[1, order] += own
         if order > 1:
             balance[0, order - 1] -= total * _digest(ids, start + 1, end)
-            if ids[end - 2] != _BOS_ID:
+            if ids[end - 2] != BOS_ID:
                 balance[1, order - 1] -= total * _digest(ids, start, end - 1)
         start = end

@@ -14,7 +14,7 @@ from nextword.arrays.memory import keep_freed_memory
 from nextword.jit import kernel
 from nextword.ngram.counting import count_tables
 from nextword.ngram.counting.count_tables import SMALL_COUNTS, Context, CountLevel, Counts, Sums
-from nextword.ngram.counting.repeats import fold_repeats
+from nextword.ngram.counting.folding import fold_repeats
 from nextword.ngram.counting.routes import SCATTERED, Route
 from nextword.ngram.tree.layout import Bounds, Index, bound
 from nextword.ngram.tree.sharding import Packets, Records, write_scattered

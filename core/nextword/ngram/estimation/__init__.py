@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nextword.arrays.memory import keep_freed_memory
 from nextword.errors import UserError
@@ -14,7 +13,8 @@ from nextword.ngram.counting.count_tables import Context, CountLevel, CountTable
 from nextword.ngram.estimation.smoothing import Mask, Probabilities, Smoother, smoother_class
 from nextword.ngram.settings import NgramSettings
 from nextword.ngram.tree import layout
-from nextword.ngram.tree.layout import NO_WORD, Bounds, Index, Level, Values, WrittenShard, bound
+from nextword.ngram.tree.filtering import KeptWords, kept_levels
+from nextword.ngram.tree.layout import Bounds, Index, Level, Values, WrittenShard, bound
 from nextword.storage.folder import Folder, damaged
 from nextword.text.codec import Codec
 
@@ -64,15 +64,12 @@ class Estimation:
         unigrams = _estimate(smoother, 1, root, is_word & (root.counts > 0), uniform).probabilities
         unigrams[words.bos_id] = 0
 
-        # A dropped word takes the next kept word's id, which keeps the bounds in order.
-        new_ids, old = _ranks(is_word)[:-1], tables.bounds
-        scratch.write_arrays(_ROOT_FILE, {"probabilities": unigrams, "new_ids": new_ids})
-        follows_dropped = np.cumsum(~is_word[old], axis=1) > ~is_word[old]
-        bounds = np.where((old == NO_WORD) | follows_dropped, NO_WORD, new_ids.view(np.int32)[old])
+        kept, old = KeptWords(is_word), tables.bounds
+        scratch.write_arrays(_ROOT_FILE, {"probabilities": unigrams, "new_ids": kept.new_ids})
         if not is_word.all():
             words = words.capped(root.counts, None, least)[0]
         lists_all = not tables.is_complete and smoother.traits(order).has_arpa_form
-        job = cls(smoother, lists_all, tables.data, old, bounds, data, scratch)
+        job = cls(smoother, lists_all, tables.data, old, kept.bounds(old), data, scratch)
         return job, tables.codec.with_vocabulary(words), _log(unigrams[is_word])
 
     def finish_shard(self, shard: int) -> WrittenShard:
@@ -82,7 +79,7 @@ class Estimation:
         try:
             levels, listed = self._estimate_shard(shard, root["probabilities"])
             if not all(is_listed.all() for is_listed in listed):
-                levels = _prune(levels, listed)
+                levels = kept_levels(levels, listed)
             if len(ids := root["new_ids"]) > self.smoother.words + 1:
                 levels = [
                     replace(level, words=ids[level.words], successors=ids[level.successors])
@@ -167,33 +164,3 @@ def _with_last(level: Level, node: _Node) -> Level:
         successors=np.append(level.successors, node.successors),
         logprobs=np.append(level.logprobs, _log(node.probabilities)),
     )
-
-
-def _prune(levels: list[Level], kept: list[Mask]) -> list[Level]:
-    """Keep only the n-grams that `kept` marks, and the nodes that lead to one."""
-    pruned, children = [], np.zeros(1, np.uint32)
-    for level, is_kept in zip(reversed(levels), reversed(kept), strict=True):
-        first_successor = _ranks(is_kept)[level.first_successor]
-        first_child = children[level.first_child]
-        has_successors = np.diff(first_successor) > 0
-        is_needed = has_successors | (np.diff(first_child) > 0)
-        with_end = np.append(is_needed, True)
-        pruned.append(
-            Level(
-                level.words[is_needed],
-                first_child[with_end],
-                first_successor[with_end],
-                level.successors[is_kept],
-                np.where(has_successors, level.backoffs, np.float32(0))[is_needed],
-                level.logprobs[is_kept],
-            )
-        )
-        children = _ranks(is_needed)
-    return pruned[::-1]
-
-
-def _ranks(is_kept: NDArray[np.bool_]) -> Index:
-    """Return how many are kept before each position, and then the total."""
-    ranks = np.zeros(len(is_kept) + 1, np.uint32)
-    np.cumsum(is_kept, dtype=np.uint32, out=ranks[1:])
-    return ranks

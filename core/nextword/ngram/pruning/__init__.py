@@ -14,10 +14,10 @@ from nextword.executor import Executor
 from nextword.ngram.prune_settings import PruneSettings
 from nextword.ngram.pruning import rewriting
 from nextword.ngram.pruning.budget import most_that_fit
-from nextword.ngram.pruning.rewriting import Restriction
 from nextword.ngram.pruning.selection import SCRATCH_BYTES, Choice, Mask, Ranked
 from nextword.ngram.slabs import Slabs
 from nextword.ngram.tree import flat_ngrams, layout
+from nextword.ngram.tree.filtering import KeptWords
 from nextword.ngram.tree.layout import Level
 from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.progress import note
@@ -201,7 +201,7 @@ class _Job:
         slabs = Slabs.of(model, order, output.scratch)
         if is_kept is None:
             return self._write(model, slabs, partial(rewriting.cut_levels, slabs), output)
-        (kept := Restriction(is_kept)).save(output.scratch)
+        rewriting.save_words(output.scratch, kept := KeptWords(is_kept))
         levels_of = partial(rewriting.restricted_levels, slabs)
         return self._write(model, slabs, levels_of, output, kept=kept)
 
@@ -212,7 +212,7 @@ class _Job:
         levels_of: Callable[[int], list[Level]],
         output: Output,
         is_last: bool = False,
-        kept: Restriction | None = None,
+        kept: KeptWords | None = None,
     ) -> Stored:
         """Commit a model that has a shard for each slab. `is_last` frees their scratch files."""
         codec, unigrams, shards = model.codec, model.unigrams, []

@@ -16,15 +16,11 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from nextword.arrays.indexing import gather
 from nextword.executor import Executor
 from nextword.jit import cached_jit, kernel
 from nextword.ngram.pruning.frequencies import Frequencies
-from nextword.ngram.pruning.links import (
-    gathered,
-    read_borrowed,
-    read_chances,
-    read_links,
-)
+from nextword.ngram.pruning.saved_slabs import read_borrowed, read_chances, read_links
 from nextword.ngram.slabs import Slabs, owner_of, packets
 from nextword.ngram.slabs.packets import Column
 from nextword.ngram.tree.layout import Index, Values, bound
@@ -68,7 +64,7 @@ def _rank(frequencies: Frequencies, trusted: float, depth: int, slab: int) -> No
         nodes[:] = 0
         _raise_to(nodes, links.owners, worths)
         _raise_to(above, links.suffixes, worths)
-        prefixes = Column(gathered(nodes, links.sent), links.sent_counts)
+        prefixes = Column(gather(nodes, links.sent), links.sent_counts)
         slabs.send(slab, f"needs-{depth}", [prefixes, _borrowed(slabs, slab, depth - 1, above)])
     own = worths[links.borrowed.sum() :]
     packets.write_arrays(slabs.own(slab), f"worths-{depth}", [own, above])

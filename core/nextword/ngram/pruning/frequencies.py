@@ -11,9 +11,10 @@ from functools import partial
 
 import numpy as np
 
+from nextword.arrays.indexing import gather
 from nextword.executor import Executor
 from nextword.jit import kernel
-from nextword.ngram.pruning.links import Links, gathered, read_links, write_links
+from nextword.ngram.pruning.saved_slabs import Links, read_links, write_links
 from nextword.ngram.slabs import Slabs
 from nextword.ngram.slabs.packets import Column
 from nextword.ngram.tree.layout import Index, Values
@@ -67,8 +68,8 @@ class Frequencies:
         """Send the frequencies of the n-grams, given those of the last depths' nodes in `links`."""
         if not self.is_steady:
             own = links[-1]
-            rows = gathered(nodes[-1], own.owners) * own.chances
-            columns = [Column(gathered(rows, own.asked), own.asked_counts)]
+            rows = gather(nodes[-1], own.owners) * own.chances
+            columns = [Column(gather(rows, own.asked), own.asked_counts)]
             return self.slabs.send(slab, f"round-{number}", columns)
         columns, visits = [], np.zeros(len(nodes[-1]), np.float32)
         rows = np.zeros(len(links[-1].chances), np.float32)
@@ -80,7 +81,7 @@ class Frequencies:
             ngrams = own.chances, own.owners, own.suffixes
             _emit(*ngrams, own.weights, shorter.chances, visits, rows, rows_above)
             if depth < self.slabs.order - 1:
-                columns.insert(0, Column(gathered(rows, own.asked), own.asked_counts))
+                columns.insert(0, Column(gather(rows, own.asked), own.asked_counts))
             visits, rows = above, rows_above
         rows += (visits[0] + (slab == 0)) * links[0].chances  # the root ends every history
         self.slabs.send(slab, f"round-{number}", [self._by_word(self._restarted(rows)), *columns])

@@ -1,15 +1,13 @@
 """Turns a slab into a shard of the pruned model: drops n-grams, and renormalises the rest."""
 
 from dataclasses import replace
-from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nextword.jit import allocating_kernel
 from nextword.ngram.pruning.selection import Choice, Mask
 from nextword.ngram.slabs import Slab, Slabs
-from nextword.ngram.tree.layout import NO_WORD, ROOT_FILE, Bounds, Index, Level, Values
+from nextword.ngram.tree.filtering import KeptWords, kept_levels
+from nextword.ngram.tree.layout import ROOT_FILE, Index, Level
 from nextword.ngram.tree.levels import owners_of
 from nextword.ngram.tree.suffixes import normalising_backoffs, suffix_rows
 from nextword.storage.folder import Folder
@@ -36,37 +34,14 @@ def chosen_levels(slabs: Slabs, choice: Choice, slab: int) -> list[Level]:
     return levels
 
 
-class Restriction(NamedTuple):
-    """Keeps some words, and gives each its probability given that the next word is one of them."""
-
-    is_kept: Mask  # by word
-
-    def save(self, scratch: Folder) -> None:
-        scratch.write_arrays(_WORDS_FILE, {"is_kept": self.is_kept.view(np.uint8)})
-
-    @classmethod
-    def load(cls, scratch: Folder) -> Self:
-        return cls(scratch.read_arrays(_WORDS_FILE)["is_kept"].astype(bool))
-
-    @property
-    def new_ids(self) -> Index:
-        """A dropped word takes the next kept word's id, which keeps the bounds in order."""
-        return (np.cumsum(self.is_kept) - self.is_kept).astype(np.uint32)
-
-    def unigrams(self, logprobs: Values) -> Values:
-        kept = logprobs[self.is_kept].astype(np.float64)
-        return (kept - np.log(np.exp(kept).sum())).astype(np.float32)
-
-    def bounds(self, old: Bounds) -> Bounds:
-        is_dropped = ~self.is_kept.take(old, mode="clip") & (old != NO_WORD)
-        follows_dropped = np.cumsum(is_dropped, axis=1) > is_dropped
-        ids = np.append(self.new_ids, self.is_kept.sum()).astype(np.int32)[old]
-        return np.where((old == NO_WORD) | follows_dropped, NO_WORD, ids).astype(np.int32)
+def save_words(scratch: Folder, kept: KeptWords) -> None:
+    scratch.write_arrays(_WORDS_FILE, {"is_kept": kept.is_kept.view(np.uint8)})
 
 
 def restricted_levels(slabs: Slabs, slab: int) -> list[Level]:
-    """Apply the `Restriction` that is saved in the slabs' scratch folder."""
-    part, kept = slabs.read(slab, verifies=True), Restriction.load(slabs.scratch)
+    """Give each saved word its probability on condition that the next word is one of them."""
+    part = slabs.read(slab, verifies=True)
+    kept = KeptWords(slabs.scratch.read_arrays(_WORDS_FILE)["is_kept"].astype(bool))
     masks, is_known = [], np.ones(1, bool)
     for depth, level in _numbered(part):
         is_known = is_known[_parents(part, depth)] & kept.is_kept[level.words]
@@ -106,22 +81,9 @@ def _parents(part: Slab, depth: int) -> Index:
 
 
 def _filtered(part: Slab, masks: list[Mask]) -> Slab:
-    """Keep the marked rows, which must include their suffixes, and the nodes that have any."""
-    levels, children, stubs = list[Level](), np.zeros(1, np.uint32), 0
-    for depth in range(len(masks), 0, -1):
-        level = part.levels[depth - 1]
-        successors, logprobs, firsts = _kept_rows(
-            masks[depth - 1], level.successors, level.logprobs, level.first_successor
-        )
-        if depth <= part.stubs and firsts[1]:
-            stubs = max(stubs, depth)
-        nodes, children_above = _kept_nodes(firsts)
-        own, first_child = nodes[:-1], children[level.first_child[nodes]]
-        first_child[0] = 0
-        branches = level.words[own], first_child, firsts[nodes], successors
-        levels.insert(0, Level(*branches, level.backoffs[own], logprobs))
-        children = children_above
-    return Slab(levels, stubs)
+    """Keep the marked rows, which must include their suffixes. A stub stays if it keeps a row."""
+    stubs = sum(bool(masks[at][: part.borrowed(at + 1)].any()) for at in range(len(masks)))
+    return Slab(kept_levels(part.levels, masks), stubs)
 
 
 def _disowned(level: Level, borrowed: int, has_stub: bool) -> Level:
@@ -136,29 +98,3 @@ def _disowned(level: Level, borrowed: int, has_stub: bool) -> Level:
         successors=level.successors[borrowed:],
         logprobs=level.logprobs[borrowed:],
     )
-
-
-@allocating_kernel
-def _kept_rows(
-    is_kept: Mask, words: Index, logprobs: Values, firsts: Index
-) -> tuple[Index, Values, Index]:
-    ranks, count = np.empty(len(words) + 1, np.uint32), np.uint64(0)
-    kept_words, kept_logprobs = np.empty_like(words), np.empty_like(logprobs)
-    for row in range(len(words)):
-        ranks[row], kept_words[count], kept_logprobs[count] = count, words[row], logprobs[row]
-        count += np.uint64(is_kept[row])
-    ranks[-1], kept_firsts = count, np.empty_like(firsts)
-    for node in range(len(firsts)):
-        kept_firsts[node] = ranks[firsts[node]]
-    return kept_words[:count], kept_logprobs[:count], kept_firsts
-
-
-@allocating_kernel
-def _kept_nodes(firsts: Index) -> tuple[NDArray[np.int64], Index]:
-    """Return the nodes that have rows and then the end, and how many of them precede each node."""
-    nodes, ranks, count = np.empty(len(firsts), np.int64), np.empty_like(firsts), np.uint64(0)
-    for node in range(len(firsts) - 1):
-        nodes[count], ranks[node] = node, count
-        count += np.uint64(firsts[node + 1] > firsts[node])
-    nodes[count], ranks[-1] = len(firsts) - 1, count
-    return nodes[: count + np.uint64(1)], ranks

@@ -20,7 +20,7 @@ from nextword.jit import kernel
 from nextword.ngram.prune_settings import Ranking
 from nextword.ngram.pruning import frequencies
 from nextword.ngram.pruning.entropy import read_worths, write_worths
-from nextword.ngram.pruning.links import find_prefixes
+from nextword.ngram.pruning.saved_slabs import find_prefixes
 from nextword.ngram.slabs import Slab, Slabs
 from nextword.ngram.tree.layout import Values
 from nextword.text.vocabulary import Vocabulary

@@ -12,6 +12,7 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
+from nextword.arrays.indexing import gather
 from nextword.arrays.memory import keep_freed_memory
 from nextword.executor import Executor
 from nextword.jit import allocating_kernel
@@ -96,8 +97,10 @@ class _Job:
         for depth, (_, hashes) in enumerate(links.node_hashes(part.levels), 1):
             level, keys = part.levels[depth - 1], part.levels[0].successors
             if depth > 1:
-                suffixes = suffix_rows(part.levels, depth, self.slabs.words)
-                keys = _places(suffixes, part.levels[depth - 2].first_successor)
+                # An n-gram's key is the place of its suffix among the successors of that node.
+                firsts = part.levels[depth - 2].first_successor
+                places = np.arange(firsts[-1], dtype=np.uint32) - gather(firsts, owners_of(firsts))
+                keys = gather(places, suffix_rows(part.levels, depth, self.slabs.words))
             nodes = level.words, hashes, level.backoffs, level.first_successor
             rows = level.successors, keys, level.logprobs
             *arrays, counts = _by_piece(piece_of, pieces, int(depth <= part.stubs), *nodes, *rows)
@@ -141,20 +144,6 @@ class _Job:
             arrays[f"logprobs{depth + 1}"] = np.append(codes, padding)
             words, owners, contexts = longer, owners_of(starts), hashes
         return self.data.write_arrays(trie_shard_name(piece), arrays)
-
-
-@allocating_kernel
-def _places(rows: Index, firsts: Index) -> Index:
-    """Return the position of each of `rows` among its node's successors."""
-    starts, start = np.zeros(firsts[-1] + 1, np.uint32), np.uint32(0)
-    for first in firsts:
-        starts[first] = first
-    for row in range(len(starts)):
-        starts[row] = start = max(start, starts[row])
-    places = np.empty_like(rows)
-    for at in range(len(rows)):
-        places[at] = rows[at] - starts[rows[at]]
-    return places
 
 
 @allocating_kernel

@@ -11,6 +11,7 @@ import numpy as np
 from numba import int64, uint64
 from numpy.typing import NDArray
 
+from nextword.arrays.indexing import gather
 from nextword.jit import kernel
 from nextword.jit.byte_ops import frozen
 from nextword.ngram.tree.layout import NO_WORD, Index, Level, Values
@@ -30,7 +31,7 @@ def levels_from_records(records: Records, values: Values) -> list[Level]:
     fields = [frozen(field) for field in (*records[1:], records[0])]
     columns, ordered = _sorted_columns(fields), np.empty((order + 1, size), np.int32)
     for field, row in zip([*fields, frozen(values).view(np.int32)], ordered, strict=True):
-        _gather(field, columns, row)
+        gather(field, columns, row)
     # For each record: the length of its context, and how many fields it shares with the one before.
     lengths, shared = np.zeros(size, np.uint8), np.zeros(size + 1, np.uint8)
     for place, row in enumerate(ordered[:order]):
@@ -90,12 +91,6 @@ def _number(digits: Keys, columns: Index, keys: Keys) -> None:
 def _reorder(columns: Index, keys: Keys, place_mask: int, reordered: Index) -> None:
     for at in range(len(keys)):
         reordered[at] = columns[keys[at] & uint64(place_mask)]
-
-
-@kernel
-def _gather(field: Records, columns: Index, row: Records) -> None:
-    for at in range(len(row)):
-        row[at] = field[columns[at]]
 
 
 @kernel

@@ -13,8 +13,15 @@ LEAST_MASS = 1e-7  # below this, 1 minus a sum of 32-bit probabilities is only r
 
 def suffix_rows(levels: list[Level], depth: int, vocabulary: int) -> Index:
     """Return each n-gram's suffix as a row of the level above, or at depth 1 as a word."""
-    if depth == 1:
-        return levels[0].successors
+    return _found(levels, depth, vocabulary)[0] if depth > 1 else levels[0].successors
+
+
+def rows_without_suffix(levels: list[Level], depth: int, vocabulary: int) -> NDArray[np.int64]:
+    """Return the rows, at a depth from 2, whose word the parent of their node does not list."""
+    return np.flatnonzero(_found(levels, depth, vocabulary)[1])
+
+
+def _found(levels: list[Level], depth: int, vocabulary: int) -> tuple[Index, NDArray[np.bool_]]:
     shorter, level = levels[depth - 2 : depth]
     above = shorter.first_child, shorter.first_successor, shorter.successors
     return _suffixes(*above, level.first_successor, level.successors, vocabulary)
@@ -47,12 +54,16 @@ def _suffixes(
     first_row: Index,
     words: Index,
     vocabulary: int,
-) -> Index:
-    suffixes, row_of = np.empty(len(words), np.uint32), np.zeros(vocabulary, np.uint32)
+) -> tuple[Index, NDArray[np.bool_]]:
+    """Also return which suffixes are missing. Their rows are wrong, but in range."""
+    suffixes, is_missing = np.empty(len(words), np.uint32), np.empty(len(words), np.bool_)
+    row_after = np.zeros(vocabulary, np.uint32)  # by word, 1 more than its latest row in `shorter`
     for parent in range(len(first_child) - 1):
-        for row in range(uint64(first_shorter[parent]), uint64(first_shorter[parent + 1])):
-            row_of[shorter[row]] = row
+        first = first_shorter[parent]
+        for row in range(uint64(first), uint64(first_shorter[parent + 1])):
+            row_after[shorter[row]] = row + uint64(1)
         start, end = first_row[first_child[parent]], first_row[first_child[parent + 1]]
         for row in range(uint64(start), uint64(end)):
-            suffixes[row] = row_of[words[row]]
-    return suffixes
+            after = row_after[words[row]]
+            suffixes[row], is_missing[row] = max(after, 1) - 1, after <= first
+    return suffixes, is_missing

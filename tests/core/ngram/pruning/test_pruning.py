@@ -12,7 +12,7 @@ from nextword.executor import ThreadExecutor
 from nextword.ngram import slabs
 from nextword.ngram.prune_settings import PruneSettings
 from nextword.ngram.pruning.frequencies import Frequencies
-from nextword.ngram.pruning.links import find_prefixes, read_links
+from nextword.ngram.pruning.saved_slabs import find_prefixes, read_links
 from nextword.ngram.quantized.model import QuantizedModel
 from nextword.ngram.toolkit import prune
 from nextword.ngram.tree.levels import context_records

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nextword.ngram.counting.count_tables import count_records, weighted_records
-from nextword.ngram.counting.repeats import fold_repeats
+from nextword.ngram.counting.folding import fold_repeats
 from nextword.ngram.tree.assembly import levels_from_records
 from nextword.ngram.tree.layout import NO_WORD
 from nextword.ngram.tree.levels import context_records, ngram_records

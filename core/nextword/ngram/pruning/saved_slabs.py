@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nextword.jit import allocating_kernel, kernel
 from nextword.ngram.slabs import Slabs, links, packets
 from nextword.ngram.slabs.packets import Column, Counts
 from nextword.ngram.tree.layout import ROOT_FILE, Index, Values
@@ -61,10 +60,10 @@ def write_links(slabs: Slabs, slab: int) -> list[Links]:
             keys, counts = wanted[depth - 1]
             asked = links.matching_rows(slabs, level.successors, owners, hashes, keys), counts
         # A node without successors passes on all that it gets, whatever weight a file gave it.
-        _clear_idle(level.backoffs, level.first_successor)
+        weights = np.exp(np.where(np.diff(level.first_successor) > 0, level.backoffs, 0))
         rows = np.exp(level.logprobs), owners, suffix_rows(part.levels, depth, slabs.words)
         borrowed = np.array([part.borrowed(depth)] * (depth <= part.stubs), np.int64)
-        nodes = sent[2 * depth - 2], sent[2 * depth - 1], borrowed, parents, np.exp(level.backoffs)
+        nodes = sent[2 * depth - 2], sent[2 * depth - 1], borrowed, parents, weights
         found.append(Links._make([*rows, *asked, *nodes]))
     packets.write_arrays(slabs.own(slab), "links", [array for each in found for array in each])
     return found
@@ -84,17 +83,3 @@ def read_chances(slabs: Slabs, slab: int, depth: int) -> Values:
 def read_borrowed(slabs: Slabs, slab: int, depth: int) -> int:
     column = len(_KINDS) * depth + Links._fields.index("borrowed")
     return int(packets.read_arrays(slabs.own(slab), "links", column, "i8")[0].sum())
-
-
-@allocating_kernel
-def gathered(values: Values, places: Index) -> Values:
-    picked = np.empty(len(places), np.float32)
-    for at in range(len(places)):
-        picked[at] = values[places[at]]
-    return picked
-
-
-@kernel
-def _clear_idle(backoffs: Values, firsts: Index) -> None:
-    for node in range(len(backoffs)):
-        backoffs[node] = backoffs[node] if firsts[node + 1] > firsts[node] else 0
