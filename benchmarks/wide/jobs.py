@@ -26,7 +26,8 @@ from nextword_training.diagnose import diagnose
 from nextword_training.settings import TrainSettings
 from peers import encoder, words_encoder
 from wide import Case, Peer, flags, public
-from wide.inputs import COMPRESSORS, MOGRIFIER, NEURAL, WHITESPACE
+from wide.inputs import MOGRIFIER, NEURAL, WHITESPACE
+from wide.texts import COMPRESSORS
 from wide.transforms import in_pipeline
 
 
