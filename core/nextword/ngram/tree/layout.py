@@ -25,6 +25,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextword.jit import allocating_kernel, kernel
+from nextword.jit.byte_ops import frozen
 from nextword.storage.folder import FileEntry, Folder, damaged
 from nextword.storage.manifest import Stored
 from nextword.storage.output import Output
@@ -37,9 +38,7 @@ PEAK_BLOCK = 64  # each block's best score, its peak, is stored so that top-k se
 
 Index = NDArray[np.uint32]
 Values = NDArray[np.float32]
-Bounds = NDArray[
-    np.int32
-]  # (shards, width >= 1), sorted, padded with NO_WORD; row 0 is all padding
+Bounds = NDArray[np.int32]  # (shards, width >= 1), sorted and padded with NO_WORD; row 0 is padding
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,9 @@ def write_shard(data: Folder, bounds: Bounds, shard: int, levels: Sequence[Level
     levels = _with_edges(levels, bound(bounds, shard), bound(bounds, shard + 1))
     for depth, level in enumerate([_dense(levels[0]), *levels[1:]], 1):
         arrays[f"nodes{depth}"] = _node_rows(
-            level.words, level.backoffs.view(np.uint32), level.first_successor, level.first_child
+            *map(frozen, (level.words, level.backoffs.view(np.uint32))),
+            level.first_successor,
+            level.first_child,
         )
         arrays[f"successors{depth}"] = _successor_rows(
             level.successors, level.logprobs.view(np.uint32)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nextword.jit import helper, kernel
-from nextword.jit.byte_ops import NEWLINE, Bytes, copy64, positions_of, view
+from nextword.jit.byte_ops import NEWLINE, Bytes, copy64, holds_any, positions_of, view
 from nextword.jit.intrinsics import lowest_bit
 from nextword.text.tokenizers.characters import (
     BLANK,
@@ -24,7 +24,7 @@ def unify_apostrophes(text: Bytes) -> Bytes:
 
     At a word's edge ’ is replaced too, unless it closes a ‘ of the same line.
     """
-    if is_short_ascii(text):
+    if is_short_ascii(text) or not holds_any(text, 128, 255):
         return text
     out = np.empty(len(text) + 64, np.uint8)  # its pages take no memory unless they are written
     size = _unify(text, known_classes(RULES), out)

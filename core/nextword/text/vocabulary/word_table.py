@@ -5,7 +5,7 @@ key and the slot of a word are part of the stored format. Look-ups check every i
 read from a table, so a damaged one gives wrong ids but cannot crash or hang the process.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -138,10 +138,12 @@ def _place_all(slots: Ids, keys: NDArray[np.uint64]) -> None:
 
 
 @helper
-def _find_or_add(table: Table, size: int, key: np.uint64, text: Bytes, start: int, end: int) -> int:
+def _find_or_add(
+    table: Table, writable: Table, size: int, key: np.uint64, text: Bytes, start: int, end: int
+) -> int:
     word = find_keyed(table, key, text, start, end, size)
     if word == size:
-        slots, keys, offsets, spellings = table
+        slots, keys, offsets, spellings = writable
         first = offsets[word]
         keys[word], offsets[word + 1] = key, first + end - start
         for at in range(0, end - start, 8):
@@ -151,12 +153,14 @@ def _find_or_add(table: Table, size: int, key: np.uint64, text: Bytes, start: in
 
 
 @kernel
-def _add_words(table: Table, size: int, offsets: Offsets, text: Bytes, keys: Keys, ids: Ids) -> int:
+def _add_words(
+    table: Table, writable: Table, size: int, offsets: Offsets, text: Bytes, keys: Keys, ids: Ids
+) -> int:
     for row in range(len(ids)):
         if row % BATCH == 0:
             fetch_ahead(table, text, offsets[row : row + BATCH + 1], 0, keys)
-        word = _find_or_add(table, size, keys[row % BATCH], text, offsets[row], offsets[row + 1])
-        ids[row] = word
+        start, end = offsets[row], offsets[row + 1]
+        ids[row] = word = _find_or_add(table, writable, size, keys[row % BATCH], text, start, end)
         size += word == size
     return size
 
@@ -164,6 +168,7 @@ def _add_words(table: Table, size: int, offsets: Offsets, text: Bytes, keys: Key
 @kernel
 def _add_text(
     table: Table,
+    writable: Table,
     size: int,
     text: Bytes,
     start: int,
@@ -180,7 +185,7 @@ def _add_text(
         for token in range(tokens):
             end = bounds[token + 1] - 1
             if end > start:
-                word = _find_or_add(table, size, keys[token], text, start, end)
+                word = _find_or_add(table, writable, size, keys[token], text, start, end)
                 size += word == size
                 ids[np.uint64(count)] = word if word > 2 else 0  # a marker within a line is unknown
                 count += 1
@@ -216,9 +221,9 @@ class WordTable:
 
     def add_words(self, offsets: Offsets, spellings: Bytes) -> Ids:
         ids = np.empty(len(offsets) - 1, np.uint32)
-        table = self._with_room(len(ids), len(spellings))
+        tables = self._with_room(len(ids), len(spellings))
         self.size = _add_words(
-            table, self.size, frozen(offsets), view(spellings), np.empty(BATCH, np.uint64), ids
+            *tables, self.size, frozen(offsets), view(spellings), np.empty(BATCH, np.uint64), ids
         )
         return ids
 
@@ -231,9 +236,9 @@ class WordTable:
         bounds, keys = np.empty(BATCH + 1, np.int64), np.empty(BATCH, np.uint64)
         start = count = 0
         while start < len(text):
-            table = self._with_room(max(len(text) >> 6, BATCH), len(text) - start)
+            tables = self._with_room(max(len(text) >> 6, BATCH), len(text) - start)
             self.size, start, count = _add_text(
-                table, self.size, view(text), start, keep_empty_lines, bounds, keys, ids, count
+                *tables, self.size, view(text), start, keep_empty_lines, bounds, keys, ids, count
             )
         return ids[:count]
 
@@ -242,7 +247,8 @@ class WordTable:
         offsets = self._offsets[: self.size + 1]
         return self._slots, self._keys[: self.size], offsets, self._spellings[: offsets[-1]]
 
-    def _with_room(self, words: int, spelling_bytes: int) -> Table:
+    def _with_room(self, words: int, spelling_bytes: int) -> tuple[Table, Table]:
+        """Return the table read-only, so that its look-ups are compiled once, and writable."""
         _, keys, offsets, spellings = self.arrays()
         if self.size + words > len(self._keys) or not len(self._slots):
             capacity = 1 << (self.size + words).bit_length()
@@ -251,7 +257,8 @@ class WordTable:
             _place_all(self._slots, keys)
         if len(spellings) + spelling_bytes + 8 > len(self._spellings):
             self._spellings = _grown(spellings, 2 * len(spellings) + spelling_bytes + 8)
-        return self._slots, self._keys, self._offsets, self._spellings
+        table: Any = self._slots, self._keys, self._offsets, self._spellings
+        return cast(Table, tuple(map(frozen, table))), table
 
 
 def _grown(array: NDArray[Any], length: int) -> NDArray[Any]:

@@ -77,7 +77,7 @@ class HuggingFace(Subwords):
             read: Any = tokenizers.Tokenizer.from_str(text)
             # transformers needs tokenizers 0.23, which has no `compile`.
             self._tokenizer = read.compile() if hasattr(read, "compile") else read
-            self._unknown = inner.get("unk_token")
+            self._unknown = inner.get("unk_token") or None
             if inner.get("unk_id") is not None:
                 self._unknown = self._tokenizer.id_to_token(inner["unk_id"])
             self._is_wordwise, self.marks_spaces = _word_rules(fields)
@@ -86,7 +86,7 @@ class HuggingFace(Subwords):
                 f"not a tokenizer.json that tokenizers {tokenizers.__version__} can read ({error})."
             ) from None
         self._encode = getattr(self._tokenizer, "encode_batch_fast", self._tokenizer.encode_batch)
-        self._unknown_id = self._tokenizer.token_to_id(self._unknown) if self._unknown else None
+        self._unknown_id: Any = self._unknown and self._tokenizer.token_to_id(self._unknown)
         if self._is_wordwise and "Precompiled" in str(fields.get("normalizer")):
             # Such a table of characters could rewrite the space itself.
             together, first, second = self._ids(["a b", "a", "b"])
@@ -112,7 +112,7 @@ class HuggingFace(Subwords):
 
     def _with_unknown(self, text: str, ids: list[int]) -> str:
         """Spell an unknown piece as its whole word, as the library does not say what it covers."""
-        words, spellings, unknown = text.split(), [], escape(self._unknown)
+        words, spellings, unknown = text.split(), list[str](), escape(self._unknown)
         for word, own in zip(words, [ids] if words == [text] else self._ids(words), strict=True):
             if count := own.count(self._unknown_id):
                 is_listed = self._tokenizer.token_to_id(word) is not None
