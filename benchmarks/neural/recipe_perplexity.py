@@ -14,7 +14,7 @@ from nextword.storage.dataset import Dataset
 
 
 def train_and_score(dataset: str, out: str, options: list[str], split: str, adapt=()) -> None:
-    """Also score with each way to adapt in `adapt`, tuned on the validation text."""
+    """Also score with each way to adapt in `adapt`, tuned on the validation text for a test."""
     if Path(out).exists():
         raise SystemExit(f"{out} exists, and earlier work there would not be timed; remove it.")
     began = time.perf_counter()
@@ -29,7 +29,7 @@ def train_and_score(dataset: str, out: str, options: list[str], split: str, adap
         subprocess.run([*NEXTWORD, "eval", out, *scoring], check=True)
         for method in adapt:
             print(f"with --adapt {method}:", flush=True)
-            adapting = ["--adapt", method, "--tune", texts["valid"]]
+            adapting = ["--adapt", method, *["--tune", texts["valid"]] * (split != "valid")]
             subprocess.run([*NEXTWORD, "eval", out, *scoring, *adapting], check=True)
 
 

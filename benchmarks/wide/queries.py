@@ -170,6 +170,31 @@ def rarer_cases(kind):
     )
 
 
+def adapting_cases(kind):
+    for method in ("cache", "dynamic")[: 1 if kind == "int8" else 2]:
+        yield query(
+            *(kind, f"eval --adapt {method}", "test_100"),
+            f"eval MODEL --text {{test_100}} --context stream --adapt {method}",
+            python=partial(evaluate, context="stream", adapt=method),
+        )
+        if kind == "lstm":
+            yield query(
+                *(kind, f"score --adapt {method}", "lines_100"),
+                f"score MODEL {{test_100}} --adapt {method}",
+                python=lambda model, lines, method=method: model.score(lines, adapt=method),
+            )
+            yield Case(
+                f"eval --adapt {method} --tune: LSTM",
+                f"eval {{stored_lstm}} --text {{test_400}} --adapt {method} --tune {{part_1000}}",
+                lambda x, method=method: evaluate(
+                    x["model_lstm"], x["test_400"], adapt=method, tune=x["part_1000"]
+                ),
+                needs={"python": "model_lstm test_400 part_1000"},
+                is_variant=True,
+                items="test_400",
+            )
+
+
 def filtering_cases():
     for name, settings in (
         ("--normalize ccnet --labels", {"normalize": "ccnet", "labels": "a:30%,b"}),
@@ -307,6 +332,7 @@ QUERIES = [
     for case in (
         *common_cases(kind),
         *(rarer_cases(kind) if kind in ("ngram", "lstm") else ()),
+        *(adapting_cases(kind) if kind in ("lstm", "mogrifier", "int8", "mixture") else ()),
         *(filtering_cases() if kind == "ngram" else ()),
         *(typing_cases(kind) if kind in ("ngram", "int8") else ()),
         *(beam_cases(kind) if kind == "ngram" else ()),

@@ -11,6 +11,7 @@ from nextword.model import LanguageModel
 from nextword.ngram.arpa import is_arpa_source
 from nextword.ngram.binary import is_binary_source
 from nextword.personal.history_file import is_history, read_history
+from nextword.query_settings import CACHED_TOKENS
 from nextword.storage.folder import Folder, PathLike
 
 if TYPE_CHECKING:
@@ -53,12 +54,17 @@ def load(
 
 
 def personalize(
-    model: PathLike, history: PathLike | Iterable[str] = (), *, half_life: float | None = None
+    model: PathLike,
+    history: PathLike | Iterable[str] = (),
+    *,
+    half_life: float | None = None,
+    cached_tokens: int = CACHED_TOKENS,
 ) -> "PersonalModel":
     """Wrap a model so that it can `learn`, `forget` and `save` what one user writes.
 
     `history` is a file that `save` wrote, or sentences, oldest first. A sentence counts half as
-    much after `half_life` more: by default as the file says, or else 1,000.
+    much after `half_life` more: by default as the file says, or else 1,000. A neural model
+    also keeps its states for the newest `cached_tokens`.
     """
     from nextword.personal.model import HALF_LIFE, PersonalModel
 
@@ -66,6 +72,6 @@ def personalize(
         saved = read_history(history)
         history = saved["sentences"]
         half_life = saved["half_life"] if half_life is None else half_life
-    user = PersonalModel(load(model), HALF_LIFE if half_life is None else half_life)
+    user = PersonalModel(load(model), HALF_LIFE if half_life is None else half_life, cached_tokens)
     user.learn(history)
     return user

@@ -6,6 +6,7 @@ from typing import Literal
 from nextword.settings import Settings, setting
 
 Context = Literal["sentence", "stream"]
+CACHED_TOKENS = 1000  # of a user's history, for which a neural model keeps its states
 
 # `raw` and `block` are no fields below, because the loader inside a model that was registered
 # earlier expects its own signature to have every field.

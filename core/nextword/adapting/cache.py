@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextword.neural.prefix_tree import span_groups
-from nextword.query.primitives import Features, Predictor
+from nextword.query.primitives import Features, Predictor, State
 from nextword.query.ranking import Ids, Logprobs
 from nextword.query_settings import AdaptSettings
 
-_TRACED_TOKENS = 1 << 14  # whose features are held at once
+_TRACED_TOKENS = 1 << 13  # whose features are held at once
 _BLOCK = 256  # tokens that attend in one matrix product
 _FRESH = 20  # tokens added to each age, so that the last few count about alike
 
@@ -77,20 +77,21 @@ def blend(logprobs: Logprobs, chances: NDArray[np.float32], weight: float) -> Lo
 class Tracer:
     """Scores a text's batches in their order, in stretches whose states take bounded memory."""
 
-    def __init__(self, model: Predictor, is_stream: bool) -> None:
-        self._model, self._is_stream, self._state = model, is_stream, model.start()
+    def __init__(self, model: Predictor, is_stream: bool, state: State = None) -> None:
+        self._model, self._is_stream = model, is_stream
+        self.state = model.start() if state is None else state  # it moves on only in a stream
 
     def __call__(self, ids: Ids, offsets: NDArray[np.int64]) -> Iterator[Traced]:
-        model = self._model
         for bounds in span_groups(offsets, _TRACED_TOKENS):
             spans = None if self._is_stream or len(bounds) == 2 else bounds - bounds[0]
-            state = self._state if self._is_stream else model.start()
+            state = self.state
             for start in range(bounds[0], bounds[-1], _TRACED_TOKENS):  # one long line has several
                 own = ids[start : min(start + _TRACED_TOKENS, bounds[-1])]
-                logprobs, features, state = model.score_with_features(own, spans, state)
+                logprobs, features, state = self._model.score_with_features(own, spans, state)
                 assert features is not None
                 yield own, logprobs, unit_rows(features)
-            self._state = state
+            if self._is_stream:
+                self.state = state
 
 
 class CacheScorer:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -77,7 +77,7 @@ def _descend(
 
     Each result is the lowest point of the parabola through the best rung and its two neighbours.
     """
-    found = {}
+    found: dict[str, Any] = {}
     with Progress("tune", None, "passes") as progress:
 
         @cache

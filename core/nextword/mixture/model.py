@@ -4,7 +4,7 @@ Its vocabulary is the union of its members'. A member gives probability 0 to a w
 and reads it as its unknown word, so the mixture sums to 1 as the members do.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from functools import cached_property, partial
 from typing import Any, Self
@@ -92,10 +92,12 @@ class MixtureModel(LanguageModel):
 
     def features(self, states: Sequence[State]) -> Features | None:
         """Return those of the first member that has a network."""
-        for index, member in enumerate(self._members):
-            if (found := member.model.features([state[index] for state in states])) is not None:
-                return found
-        return None
+        members = enumerate(self._members)
+        return _first(m.model.features([state[at] for state in states]) for at, m in members)
+
+    def features_along(self, ids: Ids, offsets: NDArray[np.int64], state: State) -> Features | None:
+        found = (m.model.features_along(m.own(ids), offsets, own) for m, own in self._paired(state))
+        return _first(found)
 
     def score_with_features(
         self, ids: Ids, offsets: NDArray[np.int64] | None, state: State
@@ -103,8 +105,7 @@ class MixtureModel(LanguageModel):
         pairs = self._paired(state)
         found = [m.model.score_with_features(m.own(ids), offsets, own) for m, own in pairs]
         logprobs, features, states = zip(*found, strict=True)
-        first = next((own for own in features if own is not None), None)
-        return self._blend_members(logprobs, ids), first, states
+        return self._blend_members(logprobs, ids), _first(features), states
 
     def learner(self, settings: AdaptSettings, is_stream: bool) -> Learner | None:
         """Each network learns from its own loss, and the weights of the mixture stay."""
@@ -224,6 +225,10 @@ class MixtureModel(LanguageModel):
             top = np.maximum(terms.max(axis=0), np.finfo(np.float32).min)
             terms -= top
             return top + np.log(np.exp(terms, out=terms).sum(axis=0))
+
+
+def _first(features: Iterable[Features | None]) -> Features | None:
+    return next((own for own in features if own is not None), None)
 
 
 def member_folder(index: int) -> str:

@@ -65,7 +65,8 @@ class DynamicScorer:
             losses[places] += own
             pulls += [pair for pair in pull if pair[0].requires_grad]
         if torch.is_grad_enabled():
-            torch.autograd.backward(*zip(*pulls, strict=True))
+            tensors, gradients = zip(*pulls, strict=True)
+            torch.autograd.backward(tensors, gradients)
             self._hidden = tuple(part.detach() for part in hidden)
             for weight in self._weights:
                 weight.step(self._settings.dynamic_rate, self._settings.dynamic_decay)

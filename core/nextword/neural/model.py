@@ -144,18 +144,22 @@ class NeuralModel(LanguageModel):
     def features(self, states: Sequence[History]) -> Features:
         return torch.cat([state.features for state in states]).cpu().numpy()
 
+    def features_along(self, ids: Ids, offsets: NDArray[np.int64], state: History) -> Features:
+        found = np.empty((len(ids), state.features.shape[1]), np.float32)
+        for places, features, _ in self._spans(ids, offsets, state):
+            found[places] = features.cpu().numpy()
+        return found
+
     def score_with_features(
         self, ids: Ids, offsets: NDArray[np.int64] | None, state: History
     ) -> tuple[Logprobs, Features, History]:
         tokens = self._tensor(ids)
-        found = state.features.new_empty(len(ids), state.features.shape[1])
         if offsets is None:
-            for rows, features, after in self._run(state, tokens[:, None]):
-                found[rows], state = features[:, 0], after
+            _, stretches, states = zip(*self._run(state, tokens[:, None]), strict=True)
+            features, state = torch.cat(stretches)[:, 0], states[-1]
         else:
-            for places, features, _ in self._spans(ids, offsets, state):
-                found[self._tensor(places)] = features
-        return self._score(found, tokens), found.cpu().numpy(), state
+            features = torch.from_numpy(self.features_along(ids, offsets, state)).to(self._device)
+        return self._score(features, tokens), features.cpu().numpy(), state
 
     def learner(self, settings: AdaptSettings, is_stream: bool) -> Learner:
         return DynamicScorer(self.network, settings, is_stream)

@@ -1,4 +1,4 @@
-"""A model mixed with one user's recent n-grams. Their shares depend only on the context."""
+"""A model mixed with one user's recent n-grams, and for a network with a cache of their words."""
 
 import threading
 from collections.abc import Iterable, Sequence
@@ -9,9 +9,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from nextword.adapting.cache import Tracer, blend, unit_rows
 from nextword.errors import UserError
 from nextword.model import LanguageModel
 from nextword.ngram.top_k import allowed_words
+from nextword.personal.cache import HistoryCache
 from nextword.personal.codec import PersonalCodec
 from nextword.personal.counts import (
     FOR_CHARACTERS,
@@ -28,6 +30,7 @@ from nextword.query.primitives import State
 from nextword.query.ranking import Among, Ids, Logprobs, Outlook, Ranker, best, ids_among
 from nextword.query.recent_words import RecentWords
 from nextword.query.sentences import sentences_of
+from nextword.query_settings import CACHED_TOKENS
 from nextword.safety.blocking import BlockList, without_phrase
 from nextword.settings import PathLike, check_range
 from nextword.text.vocabulary.extended import ExtendedVocabulary
@@ -41,7 +44,10 @@ class PersonalModel(RecentWords, LanguageModel):
     codec: PersonalCodec
     _is_safe = False
 
-    def __init__(self, base: LanguageModel, half_life: float = HALF_LIFE) -> None:
+    def __init__(
+        self, base: LanguageModel, half_life: float = HALF_LIFE, cached_tokens: int = CACHED_TOKENS
+    ) -> None:
+        check_range("cached_tokens", cached_tokens, least=0, most=10_000)
         check_range("half_life", half_life, least=10, most=10**9)
         if isinstance(base, PersonalModel):
             raise UserError("This model has a history already; personalise the model beneath it.")
@@ -52,10 +58,11 @@ class PersonalModel(RecentWords, LanguageModel):
         self.codec = PersonalCodec(tokenizer, ExtendedVocabulary(base.vocabulary))
         self._model, self._half_life, self._lock = base, half_life, threading.RLock()
         self._counts = DecayingCounts(self._schedule, half_life)
+        self._cached_tokens, self._cache = cached_tokens, HistoryCache(base, cached_tokens)
         self._known_words = len(base.vocabulary)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PersonalModel, (self._model, self._half_life), self.history
+        return PersonalModel, (self._model, self._half_life, self._cached_tokens), self.history
 
     def __setstate__(self, history: list[str]) -> None:
         self.learn(history)
@@ -84,7 +91,7 @@ class PersonalModel(RecentWords, LanguageModel):
             counts = DecayingCounts(self._schedule, self._half_life)
             for line in filter(str.strip, kept):
                 counts.add(line, tuple(self.codec.adding(line)))
-            self._counts = counts
+            self._counts, self._cache = counts, HistoryCache(self._model, self._cached_tokens)
             self._release(
                 [word for word in self.codec.vocabulary.added.values() if word not in counts]
             )
@@ -128,15 +135,30 @@ class PersonalModel(RecentWords, LanguageModel):
         return np.where(ids < self._known_words, ids, np.uint32(self.vocabulary.unk_id))
 
     def score_tokens(self, ids: Ids, offsets: NDArray[np.int64], state: State = None) -> Logprobs:
-        inner, recent = state or (None, (self._eos,))
-        logprobs = self.base.score_tokens(self._known(ids), offsets, inner)
-        for start, end in pairwise(offsets.tolist()):
-            logprobs[start:end] = self._rescored(ids[start:end], logprobs[start:end], recent)
-        return logprobs
+        return self._score(ids, offsets, state or self.start(), is_stream=False)[0]
 
     def score_stream(self, ids: Ids, state: State) -> tuple[Logprobs, State]:
-        logprobs, inner = self.base.score_stream(self._known(ids), state[0])
-        return self._rescored(ids, logprobs, state[1]), (inner, self._after(state[1], ids))
+        logprobs, inner = self._score(ids, np.array([0, len(ids)]), state, is_stream=True)
+        return logprobs, (inner, self._after(state[1], ids))
+
+    def _score(
+        self, ids: Ids, offsets: NDArray[np.int64], state: State, is_stream: bool
+    ) -> tuple[Logprobs, State]:
+        """Return the scores, and in a stream the base model's state after them."""
+        (inner, recent), known = state, self._known(ids)
+        with self._lock:
+            cached = self._cache.of(self._counts.sentences)
+        if cached:
+            trace = Tracer(self.base, is_stream, inner)
+            logprobs, chances = cached.scores(ids, trace(known, offsets))
+            inner = trace.state
+        elif is_stream:
+            logprobs, inner = self.base.score_stream(known, inner)
+        else:
+            logprobs = self.base.score_tokens(known, offsets, inner)
+        for start, end in pairwise(offsets.tolist()):
+            logprobs[start:end] = self._rescored(ids[start:end], logprobs[start:end], recent)
+        return blend(logprobs, chances, cached.weight) if cached else logprobs, inner
 
     def _rescored(self, ids: Ids, logprobs: Logprobs, recent: Context) -> Logprobs:
         pairs = []
@@ -147,11 +169,29 @@ class PersonalModel(RecentWords, LanguageModel):
         shares, left = np.reshape(pairs, (-1, 2)).T
         return _blend(shares, left * (ids < self._known_words), logprobs)
 
+    def _shares(self, states: Sequence[State]) -> list[tuple[Ids, Shares, float]]:
+        """Return `DecayingCounts.shares` for each state, with the cache mixed in."""
+        found = [self._counts.shares(state[1]) for state in states]
+        if not (states and (cached := self._cache.of(self._counts.sentences))):
+            return found
+        features = self.base.features([state[0] for state in states])
+        assert features is not None
+        words, kept = found[0][0], 1 - cached.weight
+        places, votes = np.searchsorted(words, cached.ids), cached.votes(unit_rows(features))
+        return [
+            (
+                words,
+                kept * shares + np.bincount(places, cached.weight * own, len(words)),
+                kept * left,
+            )
+            for (_, shares, left), own in zip(found, votes, strict=True)
+        ]
+
     def next_logprobs(self, states: Sequence[State]) -> Logprobs:
         inner = self.base.next_logprobs([state[0] for state in states])
         with self._lock:
             rows = np.full((len(states), len(self.vocabulary)), -np.inf, np.float32)
-            found = [self._counts.shares(state[1]) for state in states]
+            found = self._shares(states)
         for row, own, (ids, shares, left) in zip(rows, inner, found, strict=True):
             row[: len(own)] = own
             blended = _blend(shares, left, row[ids])
@@ -165,7 +205,7 @@ class PersonalModel(RecentWords, LanguageModel):
     def rankers(self, states: Sequence[State]) -> list[Ranker]:
         outlooks = self.base.outlooks([state[0] for state in states])
         with self._lock:
-            found = [self._counts.shares(state[1]) for state in states]
+            found = self._shares(states)
         return [partial(self._best, base, *own) for base, own in zip(outlooks, found, strict=True)]
 
     def _best(

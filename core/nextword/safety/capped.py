@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from nextword.query.primitives import Predictor, State
+from nextword.query.primitives import Features, Predictor, State
 from nextword.query.ranking import Among, Ids, Logprobs, Outlook, Ranker, best, best_words
 from nextword.query.recent_words import RecentWords
 from nextword.query_settings import Sampling
@@ -42,6 +42,9 @@ class CappedModel(RecentWords):
     def _capped(self, row: Logprobs, recent: Ids, ids: Ids) -> Logprobs:
         apply_caps(self._support.by_text, recent, np.array(ids, np.uint32), logprobs := row[ids])
         return logprobs
+
+    def features(self, states: Sequence[State]) -> Features | None:
+        return self.base.features([state[0] for state in states])
 
     def next_logprobs(self, states: Sequence[State]) -> Logprobs:
         rows = self.base.next_logprobs([state[0] for state in states])

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextword.model import LanguageModel
-from nextword.query.primitives import Predictor, State
+from nextword.query.primitives import Features, Predictor, State
 from nextword.query.ranking import Among, Ids, Logprobs, Outlook, Ranker
 from nextword.safety.blocking import BlockList
 from nextword_serving.http.workers import checkpoint
@@ -78,10 +78,19 @@ class InterruptibleModel(LanguageModel):
         checkpoint()
         return self._model.advance(states, ids)
 
+    def features_along(self, ids: Ids, offsets: NDArray[np.int64], state: State) -> Features | None:
+        if len(ids) > TEXT_TOKENS:
+            return super().features_along(ids, offsets, state)  # which goes through `advance`
+        checkpoint()
+        return self._model.features_along(ids, offsets, state)
+
     # The calls below are short, and keep the wrapped model's fast paths.
 
     def start(self) -> State:
         return self._model.start()
+
+    def features(self, states: Sequence[State]) -> Features | None:
+        return self._model.features(states)
 
     def next_logprobs(self, states: Sequence[State]) -> Logprobs:
         return self._model.next_logprobs(states)

@@ -29,6 +29,7 @@ Fragments = list[tuple[int, str]]  # a sample's number, and its new text
 _CHUNK_BYTES = 64 << 10
 _TOKENS_PER_DUMP = 512  # The JSON encoder holds the GIL for the whole of a call.
 _LEAST_BEAM = 8
+_CACHED_TOKENS = 150  # of a history, which a network reads anew for each request
 _LEARNED_AT_ONCE = 10  # characters of history that count as one in a request's size
 _STEPS_PER_WORD = 4
 _STEPS_PER_SPELLED_WORD = 16
@@ -64,7 +65,7 @@ def add_tasks(app: FastAPI, live: LiveModel, policy: Policy) -> None:
             return served
         size = _size(asked.history)
         reserve(_LEARNED_BYTES * size * (10 if model.codec.tokenizer.name == "char" else 1))
-        user = PersonalModel(model)
+        user = PersonalModel(model, cached_tokens=_CACHED_TOKENS)
         await reading.run(partial(user.learn, asked.history), size // _LEARNED_AT_ONCE)
         return Served(name, user)
 

@@ -67,6 +67,36 @@ def test_old_sentences_fade_and_then_leave(zoo, monkeypatch):
     assert completed(user, "meet ", 2) == ["Bo", "Ann"]
 
 
+@pytest.mark.parametrize("family", ["neural", "mixture"])
+def test_a_network_expects_what_followed_like_states_among_the_newest_tokens(zoo, family):
+    base, lines = zoo(family), [*sentences(4, seed=5), DINNER]
+    count = sum(len(ids_of(base, line)) for line in lines[1:])
+    user, counted = (nextword.personalize(base, lines[:2], cached_tokens=n) for n in (count, 0))
+    user.distribution("the")  # so that the cache has to catch up with what is learned later
+    user.learn(lines[2:])
+    counted.learn(lines[2:])
+    held = []
+    for line in lines:
+        state = base.start()
+        for word, known in zip(ids_of(user, line), ids_of(base, line), strict=True):
+            held.append((base.features([state])[0], word))
+            state = base.step(state, known)[1]
+    query, votes = base.features([base.state_after("Dinner")])[0], np.zeros(len(user.vocabulary))
+    for age, (key, word) in enumerate(reversed(held[-count:]), 1):
+        cosine = key @ query / np.linalg.norm(key) / np.linalg.norm(query)
+        votes[word] += np.exp(9 * cosine) / (age + 20) ** 0.7
+    weight = 0.11 * count / (count + 100)
+    expected = (1 - weight) * counted.distribution("Dinner") + weight * votes / votes.sum()
+
+    np.testing.assert_allclose(user.distribution("Dinner"), expected, 1e-3)
+    streamed = user.score_stream(np.array(ids := ids_of(user, DINNER) * 2, np.uint32), user.start())
+    assert streamed[0] == pytest.approx(plain_logprobs(user, ids), abs=1e-4)
+    user.forget("Siobhan")
+    fresh = nextword.personalize(base, user.history, cached_tokens=count)
+    np.testing.assert_allclose(user.score(lines), fresh.score(lines), 1e-5)
+    assert "Siobhan" not in offered(user, "Dinner with", 50)
+
+
 def test_a_saved_history_opens_anywhere_that_a_model_does(zoo, cli, tmp_path):
     user = nextword.personalize(zoo.path("ngram"), [DINNER, "a secret"], half_life=50)
     user.forget("secret")
