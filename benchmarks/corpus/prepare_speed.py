@@ -1,6 +1,6 @@
 """Times `prepare` beside a word-by-word Beam pipeline and Hugging Face tokenizers, in one run.
 
-python benchmarks prepare_speed TEXT --work DIR [--only peers files dask codec sizes]
+python benchmarks prepare_speed TEXT --work DIR [--only peers given files dask codec sizes]
 """
 
 import argparse
@@ -9,6 +9,7 @@ import runpy
 import statistics
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
@@ -16,7 +17,7 @@ from itertools import islice
 from pathlib import Path
 
 from measuring import NEXTWORD, measure, remove, timed
-from peers import words_encoder
+from peers import encoder, words_encoder
 
 SMALL_FILES = 10_000
 BEAM_LINES = 30_000  # its rate is taken on the start of the text, as the whole would take minutes
@@ -88,6 +89,31 @@ def peers(args):
         seconds = timed(subprocess.check_call, words)
         remark = f"nextword is {seconds / ours:.1f} times as fast"
         show(f"{name}: tokenizers, encoding only", size, seconds, remark)
+
+
+def given(args):
+    """Time each `tokenizer.json` once, from opening it: a second run would find its words known."""
+    from tokenizers import Tokenizer
+
+    import nextword
+
+    def library(file):
+        encoder(Tokenizer.from_file(file))(args.text.read_text("utf-8").split("\n"))
+
+    def ours(file, text=args.text):
+        nextword.prepare(text, out, tokenizer=file, format="text")
+
+    out, start = args.work / "dataset", args.work / "start.txt"
+    start.write_text("Some words load the kernels, café.\n" * 5000, "utf-8")
+    for file in map(str, args.tokenizers):
+        remove(out)
+        (other := args.work / "other.json").write_bytes(Path(file).read_bytes() + b" ")
+        ours(str(other), start)
+        remove(out)
+        for call in library, ours:
+            before, seconds = time.process_time(), timed(call, file)
+            remark = f"{time.process_time() - before:.2f} CPU s"
+            show(f"{Path(file).name}: {call.__name__}", args.text.stat().st_size, seconds, remark)
 
 
 def files(args):
@@ -180,12 +206,13 @@ def sizes(args):
 
 
 def main():
-    parts = {part.__name__: part for part in (peers, files, dask, codec, sizes)}
+    parts = {part.__name__: part for part in (peers, given, files, dask, codec, sizes)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("text", type=Path)
     parser.add_argument("--work", type=Path, required=True, help="a folder for the outputs")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--runs", type=int, default=3, help="of nextword, which gets the median")
+    parser.add_argument("--tokenizers", type=Path, nargs="+", default=[], help="JSON, for `given`")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     for name in args.only:

@@ -204,9 +204,7 @@ def _estimate(
         orders, ngrams = range(1, order + 1), tables.facts["ngrams"]
         failed = [n for n in orders if ngrams[n - 1] and not smoother.estimated_discounts(n)]
         facts |= {"discounts": list(map(smoother.discounts, orders)), "fallback_orders": failed}
-    files, traits = (
-        codec.save(output.data),
-        replace(smoother.traits(order), smoothing=settings.smoothing),
-    )
+    files = codec.save(output.data)
+    traits = replace(smoother.traits(order), smoothing=settings.smoothing)
     files |= support_of_counts(tables, codec.vocabulary, order, output, executor)
     return layout.commit_model(output, files, unigrams, job.bounds, shards, traits, facts)

@@ -91,10 +91,8 @@ class _Mean:
     def __init__(self, models: Sequence[NgramModel], words: Vocabulary, weights: Masses) -> None:
         self._models, self._unknown = models, words.unk_id
         self._members = members = [Member(model, words) for model in models]
-        self.order, ids = (
-            max(model.order for model in models),
-            np.arange(len(words), dtype=np.uint32),
-        )
+        self.order = max(model.order for model in models)
+        ids = np.arange(len(words), dtype=np.uint32)
         self._own_ids = [member.own(ids) for member in members]
         has = [np.exp(member.restrict(np.zeros(1, np.float32), ids)) for member in members]
         self._shares = weights[:, None] * np.array(has)
@@ -133,10 +131,8 @@ class _Mean:
         records, values = flat_ngrams.gather(scratch, names, shards, shard, self.order)
         levels, shorter = levels_from_records(records, values), np.exp(self.unigrams)
         for depth, level in enumerate(levels, 1):
-            ngrams, suffixes = (
-                ngram_records(levels, depth),
-                suffix_rows(levels, depth, len(self.unigrams)),
-            )
+            ngrams = ngram_records(levels, depth)
+            suffixes = suffix_rows(levels, depth, len(self.unigrams))
             above = levels[depth - 2]
             if depth > 1 and len(above.words) and not above.first_successor[1]:
                 # The first parent is a stub, so its children's suffixes are in an earlier shard.

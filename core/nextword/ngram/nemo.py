@@ -62,10 +62,8 @@ def _respelled(model: NgramModel, codec: Codec, out: Folder) -> Stored:
             for shard, sizes in enumerate(model.tree.sizes.T.tolist())
             for name in [layout.shard_name(shard)]
         ]
-        files, info = (
-            codec.save(output.data),
-            flat_ngrams.inherited(model) | layout.described(codec),
-        )
+        files = codec.save(output.data)
+        info = flat_ngrams.inherited(model) | layout.described(codec)
         return layout.commit_model(
             output, files, unigrams, model.bounds, shards, model.traits, info
         )

@@ -63,10 +63,8 @@ def _sorted(table: HashTable, export: Export, order: int, levels: list[Level]) -
         return [table.sort(keys, log10s)]
 
     children = levels[order - 1]
-    longer, first_longer = (
-        export.renumbered(children.successors),
-        children.first_successor[level.first_child],  # by parent
-    )
+    longer = export.renumbered(children.successors)
+    first_longer = children.first_successor[level.first_child]  # by parent
     firsts, words = np.array(level.first_successor), len(export.new_ids)
     _flag_suffixes(log10s, firsts, successors, first_longer, longer, words)
     # The first node may be a stub, whose own n-grams are the entries of an earlier shard.

@@ -89,10 +89,8 @@ def _is_stable(character: str) -> bool:
 
 def _classify(first: int, rules: int) -> Bytes:
     """Return the classes of the block that starts at the code point `first`."""
-    block, kinds = (
-        "".join(map(chr, range(first, first + _BLOCK))),
-        np.full(_BLOCK, LETTER, np.uint8),
-    )
+    block = "".join(map(chr, range(first, first + _BLOCK)))
+    kinds = np.full(_BLOCK, LETTER, np.uint8)
     if rules == 1:
         kinds[:] = list(map(_first_kind, block))
     else:
