@@ -192,7 +192,7 @@ def evaluate_all(
     adapting, loaded = adapting or Adapting({}, None), list(map(load, models))
     if top_k and adapting.method:
         raise UserError("--top-k measures a static model's suggestions; leave it or --adapt out.")
-    batches = map(adapting.checked, sentence_batches(text, reading))
+    batches = adapting.batches(sentence_batches(text, reading))
     first = next(batches)  # so that a fault in the text is found before any tuning
     meters = [_Meter(model, context, top_k, adapting) for model in loaded]
     with Progress("eval", _plain_bytes(text), "B") as progress:

@@ -131,7 +131,8 @@ class LanguageModel(Predictor):
         """`score`, with each line's counts and each token's surprisal and matched order."""
         if adapting or tune is not None:
             how = context, eos, per_token, Adapting(adapting, tune)
-            return next(explain_adapting(self, [lines], *how))[1]
+            batches = explain_adapting(self, [lines], *how, is_quiet=tune is None)
+            return [score for _, scores in batches for score in scores]
         return scoring.explain(self, lines, context, eos, per_token)
 
     def rank(

@@ -9,6 +9,7 @@ import torch
 
 import nextword
 from neural_support import MOGRIFIER, on_each_device
+from nextword import adapting
 from nextword.adapting import Adapting, cache
 from nextword.errors import UserError
 from nextword.neural import dynamic
@@ -138,7 +139,7 @@ def test_it_does_not_matter_how_a_text_is_cut_into_batches(zoo, method, context)
 
 
 @for_each_method
-def test_adapting_helps_and_leaves_the_model_as_it_was(zoo, method):
+def test_adapting_helps_and_leaves_the_model_as_it_was(zoo, method, monkeypatch):
     model, text = zoo("neural"), sentences(40, seed=2)
     weights, static = deepcopy(model.network.weights()), nextword.evaluate(model, text)
     adapted = nextword.evaluate(model, text, adapt=method)
@@ -147,7 +148,9 @@ def test_adapting_helps_and_leaves_the_model_as_it_was(zoo, method):
     assert all(torch.equal(model.network.weights()[key], old) for key, old in weights.items())
     assert not any(weight.requires_grad for weight in model.network.parameters())
     assert nextword.evaluate(model, text) == static
-    scores = model.score(text, adapt=method)
+    monkeypatch.setattr(adapting, "_FEW_LINES", 7)
+    with torch.inference_mode():
+        scores = model.score(text, adapt=method)
     assert math.exp(-scores.sum() / adapted.tokens) == pytest.approx(adapted.perplexity)
 
 

@@ -19,6 +19,8 @@ from nextword.query_settings import AdaptSettings, Context
 from nextword.settings import from_dict, to_dict
 from nextword.text.settings import ReadSettings
 
+_FEW_LINES = 200
+
 
 class Adapting:
     """What a caller has asked for. It serves one text, and any number of models."""
@@ -38,14 +40,18 @@ class Adapting:
         self._tuning = [] if tune is None else _beginning(sentence_batches(tune, reading))
         self._overlap = Overlap(self._tuning)
 
-    def checked(self, lines: Sequence[str]) -> Sequence[str]:
-        """Return the next lines to be scored, unless their text is much like the tuning text."""
-        if self._tuning and self._overlap.is_large_with(lines):
-            raise UserError(
-                "The text to tune on is the one being scored, or much of it, which would flatter "
-                "the result; tune on other text, or leave out --tune."
-            )
-        return lines
+    def batches(self, batches: Iterable[Sequence[str]]) -> Iterator[Sequence[str]]:
+        """Yield the lines to be scored, unless their text is much like the tuning text."""
+        for lines in batches:
+            if self._tuning and self._overlap.is_large_with(lines):
+                raise UserError(
+                    "The text to tune on is the one being scored, or much of it, which would "
+                    "flatter the result; tune on other text, or leave out --tune."
+                )
+            if self.method == "dynamic" and lines:  # it is slow, so show progress often
+                yield from (lines[at : at + _FEW_LINES] for at in range(0, len(lines), _FEW_LINES))
+            else:
+                yield lines
 
     def scorer(self, model: Predictor, context: Context) -> tuple[TokenScorer, dict[str, Any]]:
         """Tune if asked to. Return a scorer, and its settings as keywords; none if it is static."""
@@ -91,6 +97,8 @@ def explain_adapting(
     eos: bool,
     per_token: bool,
     adapting: Adapting,
+    *,
+    is_quiet: bool = False,
 ) -> Iterator[tuple[Sequence[str], list[scoring.LineScore]]]:
     """Yield each batch with its scores. Each sentence begins from the start state."""
     if not adapting.method:
@@ -99,10 +107,11 @@ def explain_adapting(
     if context or not eos:
         raise UserError("--adapt reads whole lines as one text; leave out --context and --no-eos.")
     scorer = None
-    for lines in map(adapting.checked, batches):
+    for lines in adapting.batches(batches):
         if scorer is None:
             scorer, adaptation = adapting.scorer(model, "sentence")
-            note(described(adaptation))
+            if not is_quiet:
+                note(described(adaptation))
         yield lines, scoring.explain_in_order(model, scorer, lines, per_token)
 
 

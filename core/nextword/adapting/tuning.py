@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextword.adapting.cache import Cache, Tracer, blend
+from nextword.errors import UserError
 from nextword.progress import Progress
 from nextword.query.primitives import Predictor
 from nextword.query.ranking import Ids, Logprobs
@@ -44,7 +45,10 @@ def tuned(
         def dynamic_loss(trial: AdaptSettings) -> float:
             learner = model.learner(trial, is_stream)
             assert learner
-            return _loss(learner(*text))
+            try:
+                return _loss(learner(*text))
+            except UserError:  # the weights have diverged
+                return 1e30
 
         return _descend(dynamic_loss, settings, _DYNAMIC, fixed)
 

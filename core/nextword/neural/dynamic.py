@@ -29,6 +29,7 @@ _KEPT = 0.998  # of the squared gradients at each step, so a long text adapts as
 class DynamicScorer:
     """Scores a text in order, with a copy of the network that learns from what it has scored."""
 
+    @torch.inference_mode(False)
     def __init__(self, network: Network, settings: AdaptSettings, is_stream: bool) -> None:
         self._network = deepcopy(network).requires_grad_()
         self._settings, self._is_stream, stored = settings, is_stream, network.weights()
@@ -39,6 +40,7 @@ class DynamicScorer:
         # The token before the current segment, and those of its tokens that have been scored.
         self._held = np.array([network.eos_id])
 
+    @torch.inference_mode(False)
     def __call__(self, ids: Ids, _: NDArray[np.int64]) -> Logprobs:
         """Segments run on from one call to the next, so it does not matter how a text is cut."""
         size, scored = self._settings.dynamic_segment, len(self._held) - 1
@@ -49,7 +51,7 @@ class DynamicScorer:
             with torch.set_grad_enabled(start + size <= len(losses)):
                 losses[start : start + size] = self._segment(tokens[start : start + size + 1])
         self._held = text[len(losses) // size * size :]
-        if losses.isnan().any():
+        if not losses.isfinite().all():
             rate = self._settings.dynamic_rate
             raise UserError(f"The weights diverged at dynamic_rate={rate}; give a lower rate.")
         return -losses[scored:].cpu().numpy()
