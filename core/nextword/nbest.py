@@ -12,7 +12,7 @@ from nextword.errors import UserError
 from nextword.loading import load
 from nextword.settings import PathLike
 from nextword.speech.weights import Lists, Values, best_weights
-from nextword.text.reading.doubts import NUMBER
+from nextword.text.reading.columns import NUMBER
 
 _LEAST_LOGPROB = -1e4  # stands for a probability of 0 while weights are searched
 

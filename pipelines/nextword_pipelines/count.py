@@ -144,7 +144,7 @@ def _count(
     vocabulary, capped_ids = every_word.capped(
         word_counts, settings.vocab_size, settings.vocab_min_count
     )
-    # Pieces number parts times shards, so both grow with a large corpus.
+    # The shuffle has a packet for each part and shard, so a large corpus gets larger parts.
     tokens = int(word_counts.sum())
     part_size = min(max(2 * settings.shard_tokens, tokens // 128), _MOST_PART_WORDS // order)
     parts, streamed = list[RecordSet](), 0

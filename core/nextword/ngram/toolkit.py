@@ -256,7 +256,7 @@ def deliver_exact(stored: Stored, out: PathLike, quantize: bool, executor: Execu
 
 
 def _store(out: Folder, build: Build, executor: Executor, phases: int) -> Stored:
-    """One machine builds a model for an object store on its disk, where scratch files are quick."""
+    """Run `build`. On one machine, a model for an object store is built on the disk and copied."""
     if executor.is_embedded and not out.is_local:
         return _copy(temporary(lambda to: _store(to, build, executor, phases)), out)
     try:

@@ -26,7 +26,7 @@ class Chunk:
     group: str
     spans: tuple[FileRange, ...]
     size: int  # as stored
-    is_plain: bool  # uncompressed lines that are read as they are, so `size` bounds what it holds
+    is_plain: bool  # whether it is uncompressed, unchanged lines, so that `size` bounds its text
     weight: int = 1  # of its source
     pieces: tuple[FileRange, ...] = ()  # ranges of whole lines, if it is one long text kept whole
 
@@ -106,6 +106,7 @@ def _blocks(group: tuple[str, int], file: FileRange, size: int, step: int) -> li
 
 
 def _batches(sizes: Sequence[int], groups: Sequence[object], limit: int) -> list[slice]:
+    """Cut a list into runs of one group each, whose sizes add up to about `limit`."""
     starts, load = [], 0
     for index, size in enumerate(sizes):
         if not index or load + size > limit or groups[index] != groups[index - 1]:
@@ -128,6 +129,7 @@ def _spans(
     step: int,
     whole_texts: bool,
 ) -> list[tuple[FileRange, int]]:
+    """Cut a file between row groups, between lines, or else at spaces. Each span has its size."""
     if "field" not in layout:
         return [(file, size)]
     if len(findings) == 1 and layout["format"] == "text":  # as below, for the many small files
@@ -139,9 +141,8 @@ def _spans(
         return [(replace(whole, start=at.start, stop=at.stop), sum(sizes[at])) for at in batches]
     cuts, line_start = {0: False}, 0  # whether each cut is within a line
     for index, finding in enumerate(findings):
-        if (
-            finding.first_line_end or min((index + 1) * step, size)
-        ) - line_start > MAX_LINE_BYTES + 1:
+        line_end = finding.first_line_end or min((index + 1) * step, size)
+        if line_end - line_start > MAX_LINE_BYTES + 1:
             raise too_long(file.name or file.uri)
         line_start = finding.last_line_end or line_start
         if index and finding.first_line_end:

@@ -77,6 +77,7 @@ def _read(stream: Any, uri: str, start: int, stop: int) -> bytes:
 
 
 def _ends(content: bytes, start: int, settings: ReadSettings) -> tuple[int | None, ...]:
+    """Return the last three fields of a range's `Finding`."""
     for ending, limit in (b"\n", len(content)), (b"\r", len(content) - 1):  # CR may precede LF
         if first := content.find(ending, 0, limit) + 1:
             first = (settings.split_sentences and first_break(content[:BREAK_BYTES])) or first

@@ -45,7 +45,7 @@ from nextword_pipelines.prepare.splits import MOST_ANCHORS, files_by_split
 from nextword_pipelines.prepare.word_counts import count_words
 
 _DISK_BYTES_PER_TOKEN = 6  # 4 in a shard, and 2 as scratch
-# A dataset depends on what these name, and not on where it lay.
+# These settings are paths. The files' contents are fingerprinted, so the paths are not recorded.
 _PATHS = ("user_dictionary", "vocabulary", "like", "valid", "test", "exclude")
 
 
@@ -87,7 +87,7 @@ class Plan:
             return Dataset(output.commit(files, info, format_version(files)))
 
     def _least_space(self) -> float:
-        """Bytes on disk for the plain files, judged by the length of the first one's words."""
+        """Estimate the disk space that the plain files need, from the first one's word lengths."""
         plain = [chunk for chunk in self.corpus.chunks if chunk.is_plain]
         if not plain or self.settings.dedupe:
             return 0
@@ -151,7 +151,7 @@ def find_text(
     work: Folder,
     exclude_lines: Sequence[str] = (),
 ) -> Text:
-    """Find the text of a job that writes `kind` to `out`. Only a dataset holds any out."""
+    """Find the text of a job that writes `kind` to `out`. Only a dataset gets held-out splits."""
     files = files_by_split(corpus, settings, out, is_all_train=kind != KIND)
     settings = settings if kind == KIND else replace(settings, hold_out="none")
     codec = supplied_codec(settings)

@@ -33,15 +33,15 @@ Block = tuple[bytes, Ints | None]  # lines, and their weights if they have any
 
 @dataclass(frozen=True)
 class Job:
-    """What every task knows."""
+    """The state that all tasks of one `prepare` job share."""
 
     settings: PrepareSettings
     tokenizer: Tokenizer  # of the corpus
     scratch: Folder
     data: Folder
     chunk_bytes: int
-    anchors: int = 0  # how many rows of lowest hash each part reports
-    buckets: int = 0  # of line hashes, if repeats are dropped
+    anchors: int = 0  # how many places each part proposes for held-out blocks to start at
+    buckets: int = 0  # how many ranges the lines' hashes are shuffled into; 0 keeps repeats
     has_exclusions: bool = False
     is_weighted: bool = False  # whether each training shard gets a file of weights
 
@@ -63,7 +63,7 @@ class Part:
     source: Chunk | str  # plain files, or the name of a decoded copy in the scratch folder
     size: int
     is_mid_line: bool = False
-    blocks: Sequence[splits.Block] = ()  # what is set aside
+    blocks: Sequence[splits.Block] = ()  # the stretches that are held out
     weight: int = 1  # of its source
     draws: Sequence[Draw] | None = None  # what is held out, if its lines have weights
 
@@ -170,7 +170,7 @@ def survey(job: Job, numbered: tuple[int, Chunk]) -> dict[str, Any]:
 
 
 def write_exclusions(job: Job, tokenizer: Tokenizer, lines: Sequence[str]) -> None:
-    """The lines may be raw, for `tokenizer`, or split as a pretokenized corpus is."""
+    """Store the hashes of the lines to exclude, both as raw text and as already split."""
     text = tokenizer.tidy("\n".join([*lines, ""]).encode(), keep_empty_lines=False)
     hashes = np.concatenate([hash_lines(each, text) for each in {tokenizer, job.tokenizer}])
     job.scratch.write_arrays(f"excluded-{job.tokenizer.fingerprint}", {"hashes": np.sort(hashes)})

@@ -1,8 +1,8 @@
 """Parts whose lines have weights: their held-out text, and their tokens.
 
 A weighted line stands for that many copies of itself, which are numbered through the corpus.
-Held-out text is every so-manyth copy, so it mirrors the weights, and no line is lost to training
-because one of its copies was drawn.
+Every n-th copy is held out. So held-out text follows the weights, and a line stays in the training
+text as long as one of its copies does.
 """
 
 import math

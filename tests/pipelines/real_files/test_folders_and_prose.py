@@ -72,6 +72,15 @@ def test_the_jobs_agree_on_what_a_folder_holds(cli):
     assert "only" in model_of(["c/ptb.train.txt", "c/ptb.test.txt"]).vocabulary
 
 
+@pytest.mark.parametrize("name", ["lm.arpa.gz", "lm.bin"])
+def test_no_side_file_of_an_exported_model_is_read_as_corpus(name):
+    write("c/a.txt", TEXTS)
+    nextword.convert(nextword.block(clean_model(TEXTS), "blocked", ["door"]), f"c/{name}")
+
+    assert list(Path("c").glob("*.support.arrow"))
+    assert all_lines("c") == all_lines("c/a.txt")
+
+
 def paragraphs(count):
     rng = random.Random(1)
     ends = [".", ".", "!", ", said Mr. Darcy.", " so well-known."]

@@ -1,5 +1,4 @@
-"""Files of spelled-out counts, as text or Parquet: which files are such, and what is noted
-with them that their rows cannot say."""
+"""Recognises and opens files of spelled-out counts, as text or Parquet, with their side notes."""
 
 import json
 import re
@@ -16,8 +15,9 @@ from nextword.storage.compression import uncompressed_name
 from nextword.storage.folder import Folder
 from nextword.storage.side_files import notes_for
 from nextword.text.reading import read_documents, read_text
+from nextword.text.reading.columns import NUMBER
 from nextword.text.reading.decoding import ReadCounts
-from nextword.text.reading.doubts import NUMBER, are_ngram_counts
+from nextword.text.reading.doubts import are_ngram_counts
 from nextword.text.reading.formats import HEAD_BYTES, format_of, lines_of, read_head
 from nextword.text.reading.ranges import FileRange
 from nextword.text.reading.records import COUNT_NAME
@@ -149,9 +149,8 @@ def open_count_file(uri: str, reading: CorpusSettings, tokenizer: Tokenizer) -> 
         if lines and reading.weight_field not in (None, *ENDS):
             reading = replace(reading, format="tsv" if "\t" in lines[-1] else "csv")
         numbers = [sum(bool(NUMBER.fullmatch(x.split()[at])) for x in lines) for at in (0, -1)]
-        is_padded = numbers[0] == numbers[1] and any(
-            line[0] == " " for line in lines
-        )  # by `uniq -c`
+        # With a number at both ends, the padding of `uniq -c` shows that the count comes first.
+        is_padded = numbers[0] == numbers[1] and any(line[0] == " " for line in lines)
         is_count_first = not reading.weight_field and (numbers[0] > numbers[1] or is_padded)
         return CountFile(uri, reading, is_parquet, tokenizer, is_count_first=is_count_first)
     try:

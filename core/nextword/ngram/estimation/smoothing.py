@@ -216,9 +216,7 @@ def _katz(level: LevelCounts, discounts: Probabilities) -> None:
 def _stupid(level: LevelCounts) -> None:
     """Give relative frequencies. An unseen word scores as one seen once, times STUPID_WEIGHT."""
     firsts, counts, is_kept, probabilities, weights = level
-    weights[:] = (
-        1  # STUPID_WEIGHT applies even where a context has no node; see `Traits.step_backoff`
-    )
+    weights[:] = 1  # Queries apply STUPID_WEIGHT themselves; see `Traits.step_backoff`.
     for node in range(len(weights)):
         total = 0.0
         for row in range(firsts[node], firsts[node + 1]):

@@ -16,7 +16,7 @@ from nextword.ngram.tree.suffixes import suffix_rows
 
 
 class Links(NamedTuple):
-    """A slab's nodes of one depth, and their successors. Depth 0 has only `chances`."""
+    """A slab's nodes of one depth, and their successors (its rows). Depth 0 has only `chances`."""
 
     chances: Values  # (rows,) p(w | h)
     owners: Index  # (rows,) the node of h

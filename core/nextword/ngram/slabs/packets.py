@@ -50,7 +50,7 @@ def read_packets(
 
 
 def write_arrays(folder: Folder, name: str, arrays: Sequence[NDArray[Any]]) -> None:
-    """Keep arrays for one later task, as a file of one packet."""
+    """Store arrays for one later task, as a file with a single packet."""
     offsets = accumulate([array.nbytes for array in arrays], initial=8 * (len(arrays) + 1))
     _write(folder, name, [np.array(list(offsets), np.int64), *arrays])
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
+from nextword.text.reading.columns import DIGIT, NUMBER, column_flags, has_header
 from nextword.text.reading.decoding import Origin
-from nextword.text.reading.doubts import DIGIT, NUMBER, column_flags, has_header
 from nextword.text.reading.ranges import OpenFile
 from nextword.text.reading.records import (
     BATCH_CHARACTERS,
@@ -42,7 +42,7 @@ _USUAL_NAME = re.compile(
 
 
 def _delimiter(head: list[str], origin: Origin) -> str:
-    """Spreadsheets write semicolons where the comma is a decimal mark."""
+    """Prefer the delimiter that reveals a header, then one in every line, then the widest row."""
 
     def fit(delimiter: str) -> tuple[bool, bool, int]:
         starts = (line[:_SNIFFED_CHARACTERS] for line in head)
@@ -53,10 +53,8 @@ def _delimiter(head: list[str], origin: Origin) -> str:
         return _header_row(rows, origin) is not None, is_even, width
 
     best = max(",;\t|", key=fit)
-    is_only_column = (
-        fit(best) == fit(_NO_DELIMITER) == (True, False, 1)
-    )  # so its commas are its own
-    return _NO_DELIMITER if is_only_column else best
+    # Under a header of one name, a comma is part of the text.
+    return _NO_DELIMITER if fit(best) == fit(_NO_DELIMITER) == (True, False, 1) else best
 
 
 def _swallows_rows(row: list[str], delimiter: str) -> bool:
@@ -114,7 +112,7 @@ def _csv_rows(blocks: Iterable[bytes], kind: str, origin: Origin) -> Iterator[Ro
     lines = chain.from_iterable(io.StringIO(text, newline="\n") for text in texts)
     reader = csv.reader(chain(head, lines), strict=True, **dialect)
     remedy = "give --format tsv-unquoted" if delimiter == "\t" else "mend it"
-    is_trusted = origin.settings.format == "csv"  # or once a cell has spanned lines in earnest
+    is_trusted = origin.settings.format == "csv"  # or after one sound cell of several lines
     while True:
         line = reader.line_num + 1
         try:

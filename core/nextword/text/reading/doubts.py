@@ -7,21 +7,25 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import filterfalse, islice, pairwise
+from itertools import filterfalse, islice
 from typing import Any
 
+from nextword.text.reading.columns import (
+    DIGIT,
+    NUMBER,
+    are_codes,
+    are_counts,
+    column_flags,
+    has_header,
+)
 from nextword.text.vocabulary import BOS, EOS
 
-NUMBER = re.compile(r"[-+]?\d[\d.,]{0,40}(?<=\d)(?:[eE][-+]?\d+)?")
-DIGIT = re.compile(r"\d")
 _GAP, _CODE = r"[]}\s,;|]", r"[^]}\s,;|\x80-\uffff]"  # an id may touch the text of other scripts
 _FIELDS = re.compile(rf"{_CODE}+|[^]}}\s,;|]+")
 _TIME = re.compile(r"\d:\d\d")
 _TAG = re.compile(r"<(?:/(?!s>)|[!?]|\w[\w:]{0,20}\s*(?=/>|\s[\w:-]{1,20}=))[^<>]{1,300}>", re.I)
-_SET_APART = {
-    "last": re.compile("\t"),
-    "first": re.compile(r"^ +\d+ |^\d+\t\S+\t\S+$"),
-}  # as by SRILM, and `uniq -c`
+# How SRILM sets a count apart at the end of a line, and `uniq -c` at its start.
+_SET_APART = {"last": re.compile("\t"), "first": re.compile(r"^ +\d+ |^\d+\t\S+\t\S+$")}
 _LEAST_LINES = 3
 _LEAST_LINES_OF_NUMBERS = 8  # a few sentences may well all end in a number
 _MOST_LINES = 300
@@ -63,64 +67,22 @@ def _markup(lines: Sequence[str]) -> str | None:
 
 
 def _table(lines: Sequence[str], takes_weights: bool) -> str | None:
+    """Prose has commas and semicolons too, so they make a table only with a column of codes."""
     for delimiter in "\t|;,":
-        if _nearly_all((delimiter in line.strip() for line in lines), lines):
-            quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
-            rows = [next(csv.reader([x], delimiter=delimiter, quoting=quoting)) for x in lines]
-            rows = [
-                r for r in rows if len(r) > 1 and (len(r) == len(rows[-1]) or delimiter == "\t")
-            ]
-            columns = zip(*rows[len(rows) > 2 :], strict=False)
-            has_codes = any(are_codes(cells, 1 + (delimiter != ",")) for cells in columns)
-            least = _LEAST_LINES - has_codes * (1 + (delimiter == "\t"))
-            is_even = has_codes or len({*map(len, rows[1:])}) == 1
-            if (
-                len(rows) >= max(least, 0.9 * len(lines) - 1)
-                and is_even
-                and (has_codes or delimiter == "\t")
-            ):
-                name = "tsv" if delimiter == "\t" else "csv"
-                flags = column_flags(rows, takes_weights, has_header(rows))
-                return f"is a table; give --format {name} {flags}"
+        if not _nearly_all((delimiter in line.strip() for line in lines), lines):
+            continue
+        is_tab = delimiter == "\t"
+        quoting: Any = csv.QUOTE_NONE if is_tab else csv.QUOTE_MINIMAL
+        rows = [next(csv.reader([line], delimiter=delimiter, quoting=quoting)) for line in lines]
+        rows = [row for row in rows if len(row) > 1 and (is_tab or len(row) == len(rows[-1]))]
+        columns = zip(*rows[len(rows) > 2 :], strict=False)  # without what may be a header
+        has_codes = any(are_codes(cells, 1 + (delimiter != ",")) for cells in columns)
+        is_table = has_codes or (is_tab and len({*map(len, rows[1:])}) == 1)
+        least = _LEAST_LINES - has_codes * (1 + is_tab)
+        if is_table and len(rows) >= max(least, 0.9 * len(lines) - 1):
+            flags = column_flags(rows, takes_weights, has_header(rows))
+            return f"is a table; give --format {'tsv' if is_tab else 'csv'} {flags}"
     return None
-
-
-def are_codes(cells: Sequence[str], most_words: int = 2) -> bool:
-    """Whether a column holds numbers, ids or times."""
-    return bool(cells) and all(
-        DIGIT.search(cell) and len(cell.split()) <= most_words for cell in cells
-    )
-
-
-def are_counts(cells: Sequence[str]) -> bool:
-    """Whether a column holds numbers that do not merely number its rows."""
-    if not cells or not all(NUMBER.fullmatch(cell.strip()) for cell in cells):
-        return False
-    steps = sum(a.isdecimal() and b.lstrip("0") == str(int(a) + 1) for a, b in pairwise(cells))
-    return steps < max(2, 0.9 * len(cells) - 1)
-
-
-def column_flags(rows: Sequence[Sequence[str]], takes_weights: bool, by_name: bool) -> str:
-    """Return the flags that choose the likeliest columns of a table."""
-    columns = list(zip(*rows[len(rows) > 1 :], strict=False))
-    names = [str(at + 1) for at in range(len(columns))]
-    if by_name:
-        names = [repr(name[:60]) for name in rows[0]] + names[len(rows[0]) :]
-    sizes = [len(re.findall(r"[^\W\d]", "".join(c))) / (1 + 99 * are_codes(c)) for c in columns]
-    flag = f"--text-field {names[sizes.index(max(sizes))]}"
-    counts = [name for name, cells in zip(names, columns, strict=False) if are_counts(cells)]
-    if not (counts and takes_weights):
-        return flag
-    return (
-        f"{flag} --weight-field {' or '.join(counts)} if that column counts the rows (add --format "
-        "counts if they are n-grams), or else --weight-field none"
-    )
-
-
-def has_header(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether the first row has a name, and no digit, above a column of numbers, ids or times."""
-    columns = zip(*rows, strict=False)
-    return any(are_codes(below) and re.fullmatch(r"[^\W\d][^\d/]*", top) for top, *below in columns)
 
 
 def counted(lines: Sequence[str], end: str) -> list[tuple[tuple[str, ...], str]]:
@@ -145,9 +107,8 @@ def _counts(lines: Sequence[str], takes_weights: bool) -> str | None:
         rows = counted(lines, end)
         is_varied = end == "first" or _are_varied([words for words, _ in rows])
         is_padded = end == "first" and all(map(_SET_APART[end].search, lines))
-        if (
-            len(rows) >= (2 if is_padded else _LEAST_LINES_OF_NUMBERS) and is_varied
-        ) or are_ngram_counts(lines, end):
+        least = 2 if is_padded else _LEAST_LINES_OF_NUMBERS
+        if (len(rows) >= least and is_varied) or are_ngram_counts(lines, end):
             remove = r"--remove '^\s*\S+'" if end == "first" else r"--remove '\S+\s*$'"
             weigh = f"--weight-field {end} if it counts the line, --format counts for n-grams, or "
             return (
@@ -158,7 +119,11 @@ def _counts(lines: Sequence[str], takes_weights: bool) -> str | None:
 
 
 def are_ngram_counts(lines: Sequence[str], end: str, is_whole: bool = True) -> bool:
-    """Whether the lines have the structure of counted n-grams, which counted sentences lack."""
+    """Whether the lines have the structure of counted n-grams, which counted sentences lack.
+
+    N-grams have only one of the sentence markers, or one length and no repeats, or else are listed
+    with their prefixes and suffixes. Unless `is_whole`, a suffix may lie beyond these lines.
+    """
     totals, extended = Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
     for words, number in (rows := counted(lines, end)):
         count = float(number) if re.fullmatch(r"\d+(\.\d+)?([eE]\+?\d\d?)?", number) else 0
@@ -182,7 +147,7 @@ def are_ngram_counts(lines: Sequence[str], end: str, is_whole: bool = True) -> b
 
 
 def id_fields(lines: Sequence[str], end: str, least: int = _LEAST_LINES) -> int:
-    """Count the fields at that `end` of nearly every line that make its own id or time."""
+    """Return how many fields at that `end` of nearly every line are its id or time, or 0."""
     if 2 * sum(map(bool, map(DIGIT.search, lines))) < len(lines):  # a short cut for most prose
         return 0
     rows = [_FIELDS.findall(line)[:: 1 if end == "first" else -1] for line in lines]
@@ -192,11 +157,14 @@ def id_fields(lines: Sequence[str], end: str, least: int = _LEAST_LINES) -> int:
         is_time = is_fixed and 5 * len([*filter(_TIME.search, cells)]) > 3 * len(cells)
         if is_time or ((count or not at) and _nearly_all(map(DIGIT.search, cells), lines)):
             count = at + 1
-        is_fixed &= count > at or 3 * len(set(cells)) <= len(cells)  # as a log's month or level is
+        is_fixed &= count > at or 3 * len(set(cells)) <= len(
+            cells
+        )  # such as a log's month or level
     return next((n for n in (count, min(count, 1)) if n and _are_ids(rows, n, end, least)), 0)
 
 
 def _are_ids(rows: Sequence[list[str]], count: int, end: str, least: int) -> bool:
+    """Whether the first `count` fields differ from row to row, and are unlike the other words."""
     codes = [code for row in rows if DIGIT.search(code := " ".join(row[:count]))]
     is_own = 2 * len(set(codes)) > len(rows) or all(map(_TIME.search, codes))
     are_numbers = any(re.fullmatch(r"[\d. ]+[^\w\s)]*", code) for code in codes)

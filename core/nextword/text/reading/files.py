@@ -27,7 +27,9 @@ _BY_PRODUCTS = re.compile(
     r"|dataset_(dict|infos?)\.json"  # of Hugging Face's `save_to_disk`
     r"|\dgms/(total|vocab_cs\.gz|\dgm\.idx))(/|$))"  # of Web 1T
 )
-_MODEL_FILES = re.compile(r"\.(arpa|lm|onnx|(tokenizer|counts)\.json)$", re.IGNORECASE)
+_MODEL_FILES = re.compile(
+    r"\.(arpa|lm|onnx|(tokenizer|counts)\.json|support\.arrow)$", re.IGNORECASE
+)
 NOTES = re.compile(
     r"(read_?me|licen[cs]e|copying|notice|citation|changelog|authors|dataset_?card|datasheet)"
     r"([-_.][a-z]{2,6})?(\.(md|markdown|rst|txt|html|pdf))?",

@@ -14,9 +14,10 @@ from nextword.errors import UserError
 from nextword.executor import map_in_order
 from nextword.progress import note
 from nextword.storage.compression import uncompressed_name
+from nextword.text.reading.columns import DIGIT
 from nextword.text.reading.decoding import text_encoding
 from nextword.text.reading.delimited import column_numbers
-from nextword.text.reading.doubts import DIGIT, doubt, id_fields
+from nextword.text.reading.doubts import doubt, id_fields
 from nextword.text.reading.files import named_format, shown
 from nextword.text.reading.opening import open_decompressed
 from nextword.text.reading.ranges import FileRange
@@ -45,9 +46,8 @@ def format_of(name: str, head: bytes, settings: ReadSettings) -> str:
     if (kind := named_format(name)) and not (kind == "text" and fields):
         return kind
     line, newline, _ = head.lstrip().partition(b"\n")
-    if start := _JSON_START.match(
-        head.lstrip()
-    ):  # the reader will explain why it refuses a document
+    if start := _JSON_START.match(head.lstrip()):
+        # One large JSON document is taken for JSON Lines too, whose reader explains its refusal.
         with suppress(ValueError, RecursionError):
             json.loads(line if newline and start["document"] is None else "0")
             return "jsonl"
@@ -61,7 +61,7 @@ def format_of(name: str, head: bytes, settings: ReadSettings) -> str:
 
 
 def _is_kaldi(name: str, head: bytes, settings: ReadSettings) -> bool:
-    """Kaldi calls its transcripts `text`, but so might anyone, so there the ids must show."""
+    """Kaldi names its transcripts `text`. Other files may have that name, so it needs ids too."""
     name = uncompressed_name(name)
     if name.rpartition("/")[2] != "text":
         return bool(re.search(r"\d\.trans\.txt$", name))  # LibriSpeech
@@ -112,23 +112,19 @@ def check_files(files: Sequence[tuple[FileRange, int]], settings: ReadSettings) 
     if settings.format:
         return
     total, stride = sum(size for _, size in files), len(files) // _SAMPLED_FILES + 1
-    sample = [
+    sample = [  # each with its size, and the number of files that it stands for
         (file, size, 1 if size > _TOLERATED * total else stride)
         for at, (file, size) in enumerate(files)
         if size > _TOLERATED * total or (size and at % stride == 0)
     ]
-
     threads = 16 if sample and "://" in sample[0][0].uri else 1
     heads = list(map_in_order(read_head, [file.uri for file, _, _ in sample], threads))
     names = [file.name or shown(file.uri) for file, _, _ in sample]
     if len(heads) > 2 and all(len(h) < NAMING_BYTES and h.strip().count(b"\n") < 2 for h in heads):
-        name = (
-            f"{names[0]}, like the files beside it,"  # a file of a line or two shows nothing alone
-        )
-        is_text = all(
-            format_of(*pair, settings) == "text" for pair in zip(names, heads, strict=True)
-        )
-        if is_text and (cause := inspect_head(b"\n".join(heads), name, settings)[0]):
+        # A file of a line or two shows nothing alone, so such files are checked as one.
+        name = f"{names[0]}, like the files beside it,"
+        kinds = {format_of(*pair, settings) for pair in zip(names, heads, strict=True)}
+        if kinds == {"text"} and (cause := inspect_head(b"\n".join(heads), name, settings)[0]):
             raise UserError(cause)
     found = [inspect_head(*pair, settings) for pair in zip(heads, names, strict=True)]
     doubted = [(cause, *each[1:]) for (cause, _), each in zip(found, sample, strict=True) if cause]

@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from nextword.errors import UserError
+from nextword.text.reading.columns import DIGIT, are_counts
 from nextword.text.reading.decoding import Origin
-from nextword.text.reading.doubts import DIGIT, are_counts
 from nextword.text.settings import CorpusSettings, weight_field
 from nextword.text.strings import Strings
 
