@@ -185,9 +185,9 @@ def adapting_cases(kind):
             )
             yield Case(
                 f"eval --adapt {method} --tune: LSTM",
-                f"eval {{stored_lstm}} --text {{test_400}} --adapt {method} --tune {{part_1000}}",
+                f"eval {{stored_lstm}} --text {{part_1000}} --adapt {method} --tune {{test_400}}",
                 lambda x, method=method: evaluate(
-                    x["model_lstm"], x["test_400"], adapt=method, tune=x["part_1000"]
+                    x["model_lstm"], x["part_1000"], adapt=method, tune=x["test_400"]
                 ),
                 needs={"python": "model_lstm test_400 part_1000"},
                 is_variant=True,
