@@ -18,7 +18,7 @@ from nextword.ngram.tree.layout import Bounds, Level, Values, WrittenShard, read
 from nextword.ngram.tree.levels import context_records, ngram_records
 from nextword.ngram.tree.mapped import MappedTree
 from nextword.ngram.tree.sharding import Records, write_scattered
-from nextword.ngram.tree.suffixes import rows_without_suffix
+from nextword.ngram.tree.suffixes import find_suffixes
 from nextword.storage.folder import Folder
 from nextword.storage.output import Output
 
@@ -79,7 +79,7 @@ def _doubtful(levels: list[Level], order: int, vocabulary: int) -> Records:
     """Return the prefixes and suffixes of this order that the shard alone cannot prove listed."""
     level = levels[order - 1]
     nodes = np.flatnonzero((level.backoffs == 0) & (np.diff(level.first_successor) > 0))
-    rows = rows_without_suffix(levels, order, vocabulary)
+    rows = np.flatnonzero(find_suffixes(levels, order, vocabulary)[1])
     parts = [np.empty((order, 0), np.int32)]
     parts += [context_records(levels, order, nodes)] if len(nodes) else []
     parts += [ngram_records(levels, order, rows)[:-1]] if len(rows) else []

@@ -20,6 +20,7 @@ from nextword.ngram.binary.probing_lookup import SIGN, longer_key
 from nextword.ngram.binary.words import Hashes
 from nextword.ngram.tree.layout import Index, Level, Values
 from nextword.ngram.tree.levels import owners_of
+from nextword.ngram.tree.suffixes import find_suffixes
 
 
 def probing_sections(export: Export, header: Header, workers: int) -> Iterator[tuple[Any, int]]:
@@ -63,12 +64,11 @@ def _sorted(table: HashTable, export: Export, order: int, levels: list[Level]) -
         return [table.sort(keys, log10s)]
 
     children = levels[order - 1]
-    longer = export.renumbered(children.successors)
-    first_longer = children.first_successor[level.first_child]  # by parent
-    firsts, words = np.array(level.first_successor), len(export.new_ids)
-    _flag_suffixes(log10s, firsts, successors, first_longer, longer, words)
+    rows, is_missing = find_suffixes(levels, order, len(export.new_ids))
+    log10s[rows[~is_missing]] &= ~np.uint32(SIGN)  # a clear sign marks the suffix of a longer one
     # The first node may be a stub, whose own n-grams are the entries of an earlier shard.
-    of_stub = np.unique(longer[: first_longer[1]])
+    under_first = children.successors[: children.first_successor[level.first_child[1]]]
+    of_stub = np.unique(export.renumbered(under_first))
     suffixes = _ngram_keys(contexts, np.zeros(len(of_stub), np.uint32), of_stub)
 
     oldest, sizes = export.renumbered(children.words), np.diff(children.first_successor)
@@ -117,16 +117,3 @@ def _backoffs(
         keys[size], backoffs[size] = longer_key(key, words[node]), backoffs[node]
         size += matters
     return keys[:size], backoffs[:size]
-
-
-@allocating_kernel
-def _flag_suffixes(
-    log10s: Index, firsts: Index, successors: Index, first_longer: Index, longer: Index, words: int
-) -> None:
-    """Clear the sign of each n-gram whose word is also a successor of a child of its node."""
-    listed_under = np.zeros(words, np.uint32)  # the last node to have each word below it, from 1
-    for node in range(len(firsts) - 1):
-        for row in range(first_longer[node], first_longer[node + 1]):
-            listed_under[longer[row]] = node + 1
-        for row in range(firsts[node], firsts[node + 1]):
-            log10s[row] ^= SIGN * (listed_under[successors[row]] == node + 1)

@@ -8,20 +8,18 @@ from nextword.jit import allocating_kernel
 from nextword.ngram.tree.layout import Index, Level, Values
 from nextword.ngram.tree.levels import owners_of
 
+Mask = NDArray[np.bool_]
+
 LEAST_MASS = 1e-7  # below this, 1 minus a sum of 32-bit probabilities is only rounding error
 
 
 def suffix_rows(levels: list[Level], depth: int, vocabulary: int) -> Index:
     """Return each n-gram's suffix as a row of the level above, or at depth 1 as a word."""
-    return _found(levels, depth, vocabulary)[0] if depth > 1 else levels[0].successors
+    return find_suffixes(levels, depth, vocabulary)[0] if depth > 1 else levels[0].successors
 
 
-def rows_without_suffix(levels: list[Level], depth: int, vocabulary: int) -> NDArray[np.int64]:
-    """Return the rows, at a depth from 2, whose word the parent of their node does not list."""
-    return np.flatnonzero(_found(levels, depth, vocabulary)[1])
-
-
-def _found(levels: list[Level], depth: int, vocabulary: int) -> tuple[Index, NDArray[np.bool_]]:
+def find_suffixes(levels: list[Level], depth: int, vocabulary: int) -> tuple[Index, Mask]:
+    """From depth 2, also return which suffixes these levels lack. Their rows are only in range."""
     shorter, level = levels[depth - 2 : depth]
     above = shorter.first_child, shorter.first_successor, shorter.successors
     return _suffixes(*above, level.first_successor, level.successors, vocabulary)
@@ -54,8 +52,7 @@ def _suffixes(
     first_row: Index,
     words: Index,
     vocabulary: int,
-) -> tuple[Index, NDArray[np.bool_]]:
-    """Also return which suffixes are missing. Their rows are wrong, but in range."""
+) -> tuple[Index, Mask]:
     suffixes, is_missing = np.empty(len(words), np.uint32), np.empty(len(words), np.bool_)
     row_after = np.zeros(vocabulary, np.uint32)  # by word, 1 more than its latest row in `shorter`
     for parent in range(len(first_child) - 1):

@@ -77,7 +77,7 @@ class HuggingFace(Subwords):
             read: Any = tokenizers.Tokenizer.from_str(text)
             # transformers needs tokenizers 0.23, which has no `compile`.
             self._tokenizer = read.compile() if hasattr(read, "compile") else read
-            self._unknown = inner.get("unk_token") or None
+            self._unknown: Any = inner.get("unk_token") or None
             if inner.get("unk_id") is not None:
                 self._unknown = self._tokenizer.id_to_token(inner["unk_id"])
             self._is_wordwise, self.marks_spaces = _word_rules(fields)
