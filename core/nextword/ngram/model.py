@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 
 from nextword.jit.byte_ops import frozen
 from nextword.model import LanguageModel
-from nextword.ngram import drawing, kenlm_kernels
+from nextword.ngram import drawing
 from nextword.ngram.arpa import NATS_PER_LOG10
 from nextword.ngram.deferred import deferred
-from nextword.ngram.kenlm_kernels import NO_HISTORY
 from nextword.ngram.listed import LoneRows, fill_row, listed_words
 from nextword.ngram.settings import MAX_ORDER
 from nextword.query.primitives import State
@@ -216,10 +215,14 @@ class HistoryModel(MarkovModel):
         return np.append(0, np.cumsum(np.exp(self.unigrams, dtype=np.float64)))
 
     def word_scorer(self) -> Callable[[Any, bytes, Any], tuple[float, int, bool]]:
-        return self._bind(kenlm_kernels.step, NO_HISTORY, b"", NO_HISTORY)
+        from nextword.ngram.kenlm_kernels import NO_HISTORY, step  # loads both back ends' kernels
+
+        return self._bind(step, NO_HISTORY, b"", NO_HISTORY)
 
     def sentence_scorer(self) -> Callable[[bytes, bool, bool], float]:
-        return self._bind(kenlm_kernels.sentence, b"", True, True)
+        from nextword.ngram.kenlm_kernels import sentence
+
+        return self._bind(sentence, b"", True, True)
 
     def _bind(self, kernel: Any, *examples: Any) -> Callable[..., Any]:
         words = self.vocabulary

@@ -16,8 +16,6 @@ from nextword.query.ranking import Ids, Logprobs
 from nextword.query_settings import Context
 from nextword.storage.folder import PathLike
 from nextword.text.codec import Encoded
-from nextword.text.reading import read_lines
-from nextword.text.reading.files import shown
 from nextword.text.settings import ReadSettings
 
 Text = PathLike | Iterable[str]  # a file, folder, glob, URL or `-`; or the sentences themselves
@@ -27,6 +25,10 @@ _BATCH_LINES = 1 << 14
 def sentence_batches(text: Text, reading: ReadSettings = ReadSettings()) -> Iterator[list[str]]:
     """Yield a text's sentences in bounded batches. Raise UserError if there are none."""
     if isinstance(text, str | os.PathLike):
+        # Imported here, so that a query on strings does not load the readers' kernels.
+        from nextword.text.reading import read_lines
+        from nextword.text.reading.files import shown
+
         name, batches = shown(os.fspath(text)), read_lines(text, reading)
     else:
         lines = iter(text) if reading.keep_empty_lines else filter(str.strip, text)
