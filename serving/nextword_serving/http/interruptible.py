@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextword.model import LanguageModel
+from nextword.neural.prefix_tree import span_groups
 from nextword.query.primitives import Features, Predictor, State
 from nextword.query.ranking import Among, Ids, Logprobs, Outlook, Ranker
 from nextword.safety.blocking import BlockList
@@ -44,7 +45,7 @@ class InterruptibleModel(LanguageModel):
         if self.is_quick:
             return self._model.score_tokens(ids, offsets, state)
         logprobs = np.empty(len(ids), np.float32)
-        for bounds in _batches(offsets):
+        for bounds in span_groups(offsets, BATCH_TOKENS):
             tokens = slice(bounds[0], bounds[-1])
             if len(bounds) == 2 and len(ids[tokens]) > TEXT_TOKENS:
                 start = self.start() if state is None else state
@@ -119,13 +120,3 @@ def _steps(tokens: int) -> Iterator[slice]:
     for start in range(0, tokens, TEXT_TOKENS):
         checkpoint()
         yield slice(start, start + TEXT_TOKENS)
-
-
-def _batches(offsets: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:
-    """Yield the offsets of runs of texts with at most `BATCH_TOKENS` in all, or of one text."""
-    first = 0
-    while first < len(offsets) - 1:
-        fitting = int(np.searchsorted(offsets, offsets[first] + BATCH_TOKENS, "right")) - 1
-        last = max(fitting, first + 1)
-        yield offsets[first : last + 1]
-        first = last
