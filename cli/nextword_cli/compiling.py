@@ -45,10 +45,11 @@ def compile_ahead() -> None:
     with TemporaryDirectory() as folder, chdir(folder):
         Path("text.txt").write_text(lines, encoding="utf-8")
         nextword.prepare("text.txt", "data")
-        model = nextword.build_ngram("data", "model")
-        for form in (model, nextword.convert(model, "quantised", quantize=True)):
-            warm_up(form)
-            nextword.evaluate(form, "text.txt")
+        nextword.build_ngram("data", "exact")
+        nextword.convert("exact", "quantised", quantize=True)
+        for model in map(nextword.load, ["exact", "quantised"]):
+            warm_up(model)
+            nextword.evaluate(model, "text.txt")
 
 
 if __name__ == "__main__":

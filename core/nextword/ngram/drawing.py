@@ -4,6 +4,7 @@ Between two listed words, the cumulative distribution is that of the unigrams ti
 """
 
 import numpy as np
+from numba import int64
 from numpy.typing import NDArray
 
 from nextword.jit import cached_jit
@@ -29,7 +30,7 @@ def draw(
     totals, firsts = np.empty(len(listed) + 1), np.empty(len(listed) + 1, np.int64)
     totals[0], firsts[0] = total, first = 0.0, 0
     for at in range(len(listed)):
-        word = np.int64(listed[at])
+        word = int64(listed[at])
         own = 0.0 if word == bos else np.exp(logprobs[at])
         total, first = total + (scale * (before[word] - before[first]) + own), word + 1
         totals[at + 1], firsts[at + 1] = total, first
