@@ -7,6 +7,7 @@ Contexts end at random places in TEST's sentences. A prefix is the next word's f
 
 import argparse
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,11 @@ def main():
     complete(model, "warm")
     report_latency("complete, after 1 to 3 letters", time_each(complete, typed))
     report_latency("complete, after 4 with two swapped", time_each(complete, swapped))
+    model.generate(seed=1)
+    for label in ("100 samples of up to 20 tokens", "the same again"):
+        report_latency(
+            label, time_each(partial(model.generate_many, max_tokens=20), [(100, "", 0)])
+        )
     if args.kenlm:
         import kenlm
 
