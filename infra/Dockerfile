@@ -31,4 +31,6 @@ ENV PATH=/opt/nextword/bin:/usr/local/nvidia/bin:$PATH \
     MLFLOW_DISABLE_TELEMETRY=true
 USER 10001
 WORKDIR /data
+# Each new container would otherwise spend seconds on compiling the same kernels.
+RUN python -m nextword_cli.compiling
 CMD ["nextword", "--help"]

@@ -1,7 +1,4 @@
-"""Tells the user why a first run is slow, or compiles ahead of it, as an image's build should.
-
-python -m nextword_cli.compiling
-"""
+"""Tells the user why a first run is slow. Run as a module, it compiles ahead of that first run."""
 
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
