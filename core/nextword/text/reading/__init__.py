@@ -184,7 +184,7 @@ def read_lines_or_parts(
     source: PathLike, settings: ReadSettings, cut_after: int | None, *, is_checked: bool = True
 ) -> Iterator[list[str] | tuple[bytes, ...]]:
     """As `read_lines`, but a line of over `cut_after` bytes may come alone, as a tuple of parts."""
-    needs_whole_lines = settings.remove or settings.skip_bad_lines
+    needs_whole_lines = settings.remove or settings.skip_bad_lines or settings.split_sentences
     parts: list[bytes] = []
     for block in _checked_blocks(
         source, settings, is_checked, None if needs_whole_lines else cut_after
