@@ -32,7 +32,8 @@ _QUICK_LINES = 2048  # in a chunk, so that its text and ids stay in a core's cac
 _RECURRENT_LINES = 1 << 16  # in a chunk, so that batches can hold lines of similar length
 LONG_LINE = 1 << 18  # characters; a longer line is scored in parts, to bound the memory
 _CUTTABLE_SPACE = re.compile(r" (?<=[^\W_] )(?=[^\W_])")  # no marker or full stop is beside it
-# A sentence goes on from the context, begins after the context's has ended, or follows another.
+# Where a sentence starts: within the context's last sentence, right after that has ended, or
+# afresh, as the later sentences of a line do.
 _WITHIN, _AFTER, _AFRESH = range(3)
 
 

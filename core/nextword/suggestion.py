@@ -166,10 +166,12 @@ def complete(
             are_spaced(prefix, [prefix if rules > 1 and is_unspaced(prefix[-1]) else "a"], rules)
         )
         no_op = None if is_spaced else model.codec.tokenizer.normalize(prefix)
-        has_capital = not raw and prefix[0].isupper()  # so `the` and `The` may become one
+        has_capital = not raw and prefix[0].isupper()  # If so, `the` and `The` become one offer.
         found = offers(text.removesuffix(prefix), k + bool(no_op) + k * has_capital, prefix)
-        # If nothing goes on from a mark, as from that of `it.`, the word has ended.
-        if found[0][0] != no_op if found else raw or is_in_word(prefix[-1]):
+        # The word has ended if its best completion is itself, or if it has none and ends with a
+        # mark, as `it.` does. Next words are then offered instead.
+        is_unfinished = found[0][0] != no_op if found else raw or is_in_word(prefix[-1])
+        if is_unfinished:
             best: dict[str, float] = {}
             for word, probability in found:
                 best.setdefault(with_capitals(prefix, word) if has_capital else word, probability)

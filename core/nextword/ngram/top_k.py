@@ -13,6 +13,7 @@ from nextword.ngram.tree.layout import Index, Values
 
 @helper
 def rank_of(score: float, word: int) -> int:
+    """Flipping the magnitude of a negative float makes its bits sort like its value."""
     bits = int64(np.float32(np.float32(score) + np.float32(0)).view(np.int32))  # -0 is 0
     return (bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | 0xFFFFFFFF - word
 

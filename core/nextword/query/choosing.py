@@ -11,7 +11,7 @@ from nextword.safety.screen import Screen
 from nextword.text.folding import fold
 from nextword.text.vocabulary import Vocabulary
 
-_DEEPEST = 4096  # tokens that are passed over, at most, before a shorter list is given
+_DEEPEST = 4096  # after refusing this many tokens, settle for fewer than k
 
 Choice = tuple[float, int, str]  # a score, an id and its token
 

@@ -21,9 +21,11 @@ from nextword.text.vocabulary import Vocabulary
 _SAMPLE_CHARACTERS = 1 << 14
 _SAMPLE_LINES = 256
 _SAMPLE_WORDS = 2000
-# The bytes of unknown words that a trial must save: a share of the text, and a least number.
-_CLEAR = 0.03, 10  # where the vocabulary itself points the same way
-_OVERWHELMING = 0.3, 500  # where it does not, and one heading in capitals must not be enough
+# How many bytes of unknown words a trial must save: a share of the text, and a least number.
+# The first pair applies if the vocabulary agrees with the trial, say by being all in one case.
+# Otherwise the second does, so that one heading in capitals raises no alarm.
+_CLEAR = 0.03, 10
+_OVERWHELMING = 0.3, 500
 _WITH_PUNCTUATION = re.compile(r"[^\d,.;:!?][,.;:!?，。।]")
 _LONGEST_MEAN = 12  # characters in a word; a text with longer ones has no spaces between them
 

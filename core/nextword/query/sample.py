@@ -9,7 +9,7 @@ from nextword.query.states import context_ids
 from nextword.query.subword_search import is_in_word, pieces_of, spells_words, word_tail
 from nextword.safety.screen import Screen, tail_of
 
-_MOST_REFUSALS = 64  # after which a sample ends where it is
+_MOST_REFUSALS = 64  # a sample ends early once this many of its words have been refused
 
 
 class Prompt:
@@ -32,16 +32,18 @@ class Prompt:
     def followed_by(self, tokens: list[str]) -> str:
         """Return the prompt as it was typed, unknown words included, followed by `tokens`."""
         added = self._tokenizer.join(self._tail + tokens)[self._tail_length :]
-        if self._has_ended and spells_words(self._tokenizer):  # whose sentences begin unspaced
+        # A subword model begins a sentence without a space, so decide here whether one is needed.
+        if self._has_ended and spells_words(self._tokenizer):
             added = added.removeprefix(" ")
             added = " " * next(are_spaced(self._line, [added[:1]], self._tokenizer.rules)) + added
         return self.text + (added.removeprefix(" ") if self.text[-1:].isspace() else added)
 
 
 class Sample:
-    """The first `settled` of `drawn` are whole words that have passed the screen.
+    """A sample's text shows only whole words that have passed the screen.
 
-    While `unread` is not None, `state` has yet to read that id.
+    Those are the first `_settled` tokens of `_drawn`; the rest belong to an unfinished word. After
+    each `take`, the caller must advance `state` by the id `unread`, unless that is None.
     """
 
     def __init__(
@@ -52,7 +54,7 @@ class Sample:
         self.unread: int | None = None
         self._drawn: list[str] = []
         self._settled = self._refusals = 0
-        self._banned: list[int] = []  # as the first token of the word that is being drawn
+        self._banned: list[int] = []  # ids that may not begin the word that is being drawn
         self._pieces = (
             pieces_of(model.codec) if screen and spells_words(model.codec.tokenizer) else None
         )

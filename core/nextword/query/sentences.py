@@ -7,7 +7,7 @@ from nextword.query.spacing import are_spaced
 from nextword.text.tokenizers import Tokenizer
 from nextword.text.vocabulary import EOS
 
-ANY_SENTENCE = "A"  # stands for whatever may begin one
+ANY_SENTENCE = "A"  # stands for any text that could begin a sentence
 
 _TAIL = 40  # characters: enough of a line to tell whether its sentence ends
 

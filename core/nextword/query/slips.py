@@ -51,7 +51,7 @@ def capital_cost(prefix: str, word: str) -> float:
 
 
 def may_slip(typed: str) -> bool:
-    """Whether a typo is looked for in a folded prefix. A digit or a Han character is meant."""
+    """Whether a typo is looked for in a folded prefix. Digits and Han are taken as typed."""
     if len(typed) < _LEAST_LETTERS or typed[-1] in ".,!?":
         return False
     return not (is_unspaced(typed[-1]) or any(map(str.isdigit, typed)))

@@ -18,13 +18,14 @@ def spacing_tail(tokens: list[str], rules: int = RULES) -> list[str]:
     if rules == 1:
         earlier = Counter(tokens[:start])
         return [mark for mark in string.punctuation if earlier[mark] % 2] + tokens[start:]
-    while start and is_quote(tokens[start]):  # which depends on the token before it
+    # Whether a quotation mark opens depends on the token before it, so keep that token too.
+    while start and is_quote(tokens[start]):
         start -= 1
     open_quotes: OpenQuotes = {}
     for previous, token in zip(["", *tokens], tokens[:start], strict=False):
         if is_quote(token):
             follow_quote(token, previous, open_quotes, rules)
-    # After a colon, any mark opens.
+    # Each open quote is stood for by a colon and its mark, since any mark opens after a colon.
     return [token for mark in open_quotes.values() for token in (":", mark)] + tokens[start:]
 
 

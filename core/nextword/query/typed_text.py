@@ -76,7 +76,8 @@ def partial_word(model: Predictor, typed: str, forgives: bool = False) -> str:
         is_unfinished = forgives and (count > 1 or not _is_spaced(tail[-1]))
         if is_unfinished and len(slip_matches(vocabulary, fold(tail))[FOLDED]) > is_word:
             return tail
-    # A word of a script without spaces is finished if nothing longer is known.
+    # No known word extends it. A word with spaces around it may be a typo, so it stays open; one
+    # of a script without spaces counts as finished.
     return word_tail(
         run if tokenizer.rules == 1 else "".join(takewhile(_is_spaced, run[::-1]))[::-1]
     )

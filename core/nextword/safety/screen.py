@@ -8,7 +8,8 @@ from nextword.safety.blocking import Block, BlockList
 
 TAIL = 120  # characters of the text so far that a rule can see
 
-# Tokens may be joined with spaces that a writer would leave out. An address is stopped at its `@`.
+# These allow the spaces that joining tokens may add. They also match an unfinished address, so
+# that one which the tokenizer cuts up is stopped at its `@`.
 _SUSPECT = re.compile(r"[@\d]")
 _SECRET = re.compile(r"\w ?@ ?[\w-]+ ?\. ?\w+|\w@ ?[\w.-]*|\w @$|\d(?:[ \-–./()]{0,3}\d){5,}")
 
