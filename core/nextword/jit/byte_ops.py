@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextword.jit import helper, kernel
-from nextword.jit.intrinsics import bits_in_range, load8, lowest_bit, store8
+from nextword.jit.intrinsics import bits_in_range, load8, store8
 
 Bytes = NDArray[np.uint8]
 
@@ -63,17 +63,6 @@ def first_bytes(octet: np.uint64, count: int) -> np.uint64:
 def flag_below(octet: np.uint64, limit: int) -> np.uint64:
     """Return a mask with the high bit set in each byte that is below `limit`, at most 128."""
     return ~(((octet & _LOW_BITS) + ONES * np.uint64(128 - limit)) | octet) & HIGH_BITS
-
-
-@helper
-def flag_equal(octet: np.uint64, byte: int) -> np.uint64:
-    return flag_below(octet ^ (ONES * np.uint64(byte)), 1)
-
-
-@helper
-def first_flagged(flags: np.uint64) -> int:
-    """Return the position of the first non-zero byte, or 8 if there is none."""
-    return lowest_bit(flags) >> 3
 
 
 @helper

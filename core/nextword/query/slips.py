@@ -143,10 +143,10 @@ def _bound(codes: Codes, starts: Rows, first: int, end: int, depth: int, code: i
 def _narrow(
     codes: Codes, starts: Rows, first: int, end: int, depth: int, code: int
 ) -> tuple[int, int]:
-    first = _bound(codes, starts, first, end, depth, np.int64(code))
+    first = _bound(codes, starts, first, end, depth, code)
     if first == end or codes[starts[first] + depth] != code:
         return first, first
-    return first, _bound(codes, starts, first, end, depth, np.int64(code) + 1)
+    return first, _bound(codes, starts, first, end, depth, code + 1)
 
 
 @kernel
@@ -163,7 +163,7 @@ def _add(
     first, end, depth = node
     for at in range(len(rest)):
         if first < end:
-            first, end = _narrow(codes, starts, first, end, depth + at, rest[at])
+            first, end = _narrow(codes, starts, first, end, depth + at, np.int64(rest[at]))
     if first == end or count == len(found):
         return count
     found[count, 0], found[count, 1], found[count, 2] = first, end, kind
@@ -180,14 +180,13 @@ def _find(
     found: Rows,
 ) -> int:
     """Fill `found` with the first row, the end and the kind of each range; return their number."""
-    first, end = np.int64(0), len(starts)
-    folded, near, far = np.int64(FOLDED), np.int64(NEAR), np.int64(FAR)
-    count = _add(codes, starts, (first, end, first), typed, folded, found, first)
+    first, end = 0, len(starts)
+    count = _add(codes, starts, (first, end, 0), typed, FOLDED, found, 0)
     for at in range(len(typed) if slips else 0):
         key, rest = np.int64(typed[at]), typed[at + 1 :]
-        kind = near if at and typed[at - 1] == key else far
+        kind = NEAR if at and typed[at - 1] == key else FAR
         count = _add(codes, starts, (first, end, at), rest, kind, found, count)
-        child = _bound(codes, starts, first, end, at, np.int64(1))
+        child = _bound(codes, starts, first, end, at, 1)
         while child < end:
             meant = np.int64(codes[starts[child] + at])
             if meant >= 128 and abs(meant - key) > _SCRIPT_SPAN:  # a letter of another script
@@ -202,12 +201,12 @@ def _find(
             if meant == key:
                 continue
             is_near = max(meant, key) < 128 and neighbours[key, meant]
-            count = _add(codes, starts, node, rest, near if is_near else far, found, count)
-            kind = near if meant == _APOSTROPHE else far
+            count = _add(codes, starts, node, rest, NEAR if is_near else FAR, found, count)
+            kind = NEAR if meant == _APOSTROPHE else FAR
             count = _add(codes, starts, node, typed[at:], kind, found, count)
             if len(rest) and meant == rest[0]:
                 low, high = _narrow(codes, starts, node[0], node[1], at + 1, key)
-                count = _add(codes, starts, (low, high, at + 2), rest[1:], near, found, count)
+                count = _add(codes, starts, (low, high, at + 2), rest[1:], NEAR, found, count)
         first, end = _narrow(codes, starts, first, end, at, key)
         if first == end:
             break

@@ -19,7 +19,7 @@ from nextword.ngram.quantized import packing
 from nextword.ngram.quantized.packing import packed_at
 from nextword.ngram.top_k import allowed_words, drain, is_set, rank_of, replace_worst
 from nextword.ngram.tree.layout import PEAK_BLOCK, Index, Values
-from nextword.ngram.tree.lookup import worth_searching
+from nextword.ngram.tree.lookup import shard_of, worth_searching
 from nextword.ngram.tree.sharding import Records
 from nextword.safety.support import is_lone
 
@@ -57,11 +57,7 @@ def _find(level: int, start: int, end: int, key: int) -> int:
 
 @helper
 def unigram_row(trie: int, word: int) -> tuple[int, int]:
-    shard, size = 0, field(trie, SHARDS)
-    while size > 1:
-        half = size >> 1
-        shard += choose(field(trie, HEADS + shard + half) <= word, half, 0)
-        size -= half
+    shard = shard_of(trie + 8 * HEADS, field(trie, SHARDS), word)
     level = field(trie, LEVELS) + shard * field(trie, ORDER) * LEVEL_BYTES
     return level, word - field(trie, HEADS + shard)
 

@@ -245,19 +245,3 @@ def find_nodes(tree: int, contexts: Records) -> tuple[Values, Index, Index, Rows
                 shards[at] = (level - field(tree, lookup.LEVELS)) // shard_bytes
                 firsts[at] = (addresses[at] - field(level, lookup.ROWS)) // ROW_BYTES
     return backoffs, shards, firsts, addresses, sizes
-
-
-@allocating_kernel
-def find_successors(tree: int, addresses: Rows, sizes: Index, words: Index) -> Index:
-    """Return the position of each word in its list of successors, or 0 if it is not there."""
-    places, slots = np.empty(len(words), np.uint32), _scratch(tree, len(words))
-    for start in range(0, len(words), SLOTS):
-        count = min(SLOTS, len(words) - start)
-        for slot in range(count):
-            at, slots[_LIVE, slot] = start + slot, slot
-            _begin_search(slots, slot, addresses[at], int64(sizes[at]), int64(words[at]), ROW_BYTES)
-        _search(slots, count, ROW_BYTES)
-        for slot in range(count):
-            place = (slots[_ADDRESS, slot] - addresses[start + slot]) // ROW_BYTES
-            places[start + slot] = place * _is_found(tree, slots, uint64(slot))
-    return places

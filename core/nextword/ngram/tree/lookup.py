@@ -34,13 +34,20 @@ def step_backoff(tree: int) -> float:
 
 
 @helper
+def shard_of(heads: int, shards: int, word: int) -> int:
+    """Return a word's shard. `heads` is the address of each shard's first word, as int64."""
+    shard = 0
+    while shards > 1:
+        half = shards >> 1
+        shard = choose(field(heads, shard + half) <= word, shard + half, shard)
+        shards -= half
+    return shard
+
+
+@helper
 def newest(tree: int, word: int) -> tuple[int, int]:
     """Return the (level, node) of a one-word context."""
-    shard, size = 0, field(tree, SHARDS)
-    while size > 1:
-        half = size >> 1
-        shard = choose(field(tree, HEADS + shard + half) <= word, shard + half, shard)
-        size -= half
+    shard = shard_of(tree + 8 * HEADS, field(tree, SHARDS), word)
     level = field(tree, LEVELS) + shard * field(tree, ORDER) * LEVEL_BYTES
     node = word - word_at(field(level, NODES))
     return level, node if 0 <= node < field(level, NODE_COUNT) else -1
