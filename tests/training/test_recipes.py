@@ -170,6 +170,28 @@ def test_only_the_default_samples_the_softmax_and_only_of_many_words_on_a_cpu():
     assert [recipe.sampled_words for recipe in exact] == [None] * 6
 
 
+def test_the_default_is_a_mogrifier_only_in_a_long_cpu_run_whose_shape_is_left_open():
+    long = resolved(seconds=1800)
+    assert (long.mogrifier_rounds, long.capped_input_gate) == (4, True)
+    assert resolved("default", "dropout=0.3", seconds=1800).mogrifier_rounds == 4
+    plain = [
+        resolved(seconds=20),
+        resolved(seconds=1800, on_gpu=True),
+        *(
+            resolved("default", change, seconds=1800)
+            for change in ("family=lstm", "family=gru", "hidden_dim=650", "mogrifier_rounds=0")
+        ),
+    ]
+    assert {(each.mogrifier_rounds, each.capped_input_gate) for each in plain} == {(0, False)}
+
+
+def test_the_default_halves_the_embeddings_of_many_words_unless_a_shape_is_given():
+    chosen = resolved(seconds=600)
+    assert (chosen.embed_dim, chosen.tied) == (chosen.hidden_dim // 2, True)
+    assert resolved(seconds=600, vocab_size=200).embed_dim is None
+    assert resolved("default", "hidden_dim=512", seconds=600).embed_dim is None
+
+
 def test_the_default_batch_and_rate_grow_with_the_gpus_while_enough_steps_remain():
     def chosen(gpus, tokens=10**10, **fixed):
         shared = {"vocab_size": 50_000, "on_gpu": True, "seconds": None, "max_steps": None}

@@ -25,7 +25,8 @@ def nominal_flops(ranks: Ranks) -> float:
     if ranks.device.type == "cuda":
         cores = torch.cuda.get_device_properties(ranks.device).multi_processor_count
         return 3e11 * speed_up * cores * ranks.count
-    return 9e10 * speed_up * usable_cores() ** 0.8
+    per_core = 9e10 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 7e10
+    return per_core * speed_up * usable_cores() ** 0.8
 
 
 def describe_devices(ranks: Ranks) -> str:

@@ -29,7 +29,10 @@ from nextword_training.recipes.settings import Recipe
 from nextword_training.step.objective import Objective, dropout_seed, held_out_sums
 
 _ENDLESS = 2**62  # steps
-_CHOSEN_SHAPE = ("hidden_dim", "layers", "capped_input_gate", "mogrifier_rounds", "mogrifier_rank")
+_CHOSEN_SHAPE = (
+    *("hidden_dim", "embed_dim", "layers"),
+    *("capped_input_gate", "mogrifier_rounds", "mogrifier_rank", "forget_bias"),
+)
 
 
 class LanguageModelModule(pl.LightningModule):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nextword.neural.config import SHAPE_KEYS
 from nextword.settings import from_dict
 from nextword_training.recipes.settings import DEFAULT_RATES, Recipe
 
@@ -18,6 +19,8 @@ _FEWEST_STEPS, _MOST_STEP_TOKENS = 4_000, 2**21  # limits on a batch that grows 
 _MOST_SPEED_UP = 3.0  # of the rate, for such a batch
 _ADAPTIVE_ABOVE = 100_000  # words
 _SAMPLED_ABOVE = 3_000  # words, on a CPU; a GPU gains more from a CUDA graph of fixed shapes
+_HALF_EMBEDDINGS_FROM = 256  # units
+_MOGRIFIER_ABOVE = 256  # units; in a narrower layer its rounds cost as much time as they gain
 _DROPOUT_BY_LOG_EXPOSURE = np.log([1.5, 6, 18, 60]), [0, 0.15, 0.45, 0.65]
 
 
@@ -36,9 +39,10 @@ class Workload:
 def choose(fixed: dict[str, Any], work: Workload) -> Recipe:
     """Return a recipe with the `fixed` values, and the other values chosen to suit them."""
     from_dict(Recipe, {"tied": False} | fixed)  # validates `fixed` before it is used below
+    is_shape_open = fixed.keys().isdisjoint(SHAPE_KEYS) and not work.on_gpu
     if work.vocab_size > _ADAPTIVE_ABOVE and not (fixed.get("tied") or fixed.get("sampled_words")):
         fixed = {"softmax": "adaptive"} | fixed
-    values, epochs, weights, growth = _size_and_length(fixed, work)
+    values, epochs, weights, growth = _size_and_length(fixed, work, is_shape_open)
     values |= fixed
     # More epochs need more dropout, but only as far as the model is large enough to memorise.
     exposure = min(epochs, 4 * weights / work.tokens)
@@ -70,15 +74,20 @@ def choose(fixed: dict[str, Any], work: Workload) -> Recipe:
         "warmup_steps": round(50 * speed_up**2),
         "calibrate": True,
     }
+    if is_shape_open and values["hidden_dim"] > _MOGRIFIER_ABOVE:
+        rank = 8 * round(values["hidden_dim"] / 100)
+        chosen |= {"mogrifier_rounds": 4, "mogrifier_rank": rank}
+        chosen |= {"capped_input_gate": True, "forget_bias": 1.0}
     return from_dict(Recipe, chosen | values)
 
 
 def _size_and_length(
-    fixed: dict[str, Any], work: Workload
+    fixed: dict[str, Any], work: Workload, is_shape_open: bool
 ) -> tuple[dict[str, Any], float, int, float]:
     """Return the settings for size and length, the expected epochs and the number of weights.
 
-    The last value is the batch's size over that which one device would get.
+    `is_shape_open` allows the shapes that have been measured to win on a CPU. The last value is
+    the batch's size over that which one device would get.
     """
     seconds = work.seconds or min(max(work.tokens / (10_000 if work.on_gpu else 1_500), 5), 3600)
     is_adaptive = fixed.get("softmax") == "adaptive"
@@ -92,15 +101,23 @@ def _size_and_length(
     def layers(width: int) -> int:
         return fixed.get("layers", 2 if width > 640 else 1)
 
+    def embed_dim(width: int) -> int | None:
+        """With many words, narrower embeddings save more time than they cost in quality."""
+        is_halved = is_shape_open and is_sampling and width >= _HALF_EMBEDDINGS_FROM
+        return width // 2 if is_halved else fixed.get("embed_dim")
+
     def weights(width: int) -> int:
-        return width * (outputs + 8 * width * layers(width))
+        embedded = embed_dim(width) or width
+        projection = width * embedded if embedded != width else 0
+        hidden = 4 * width * (embedded + (2 * layers(width) - 1) * width)
+        return embedded * outputs + projection + hidden
 
     def weights_read(width: int) -> int:
         """Count the weights used per token. A sampled softmax reads only some output rows."""
         drawn = sampled_words(width)
         # A batch has about 700 distinct targets, and the update still passes over every row.
         skipped = outputs - (drawn + 700 + outputs // 20) if drawn else 0
-        return weights(width) - width * max(0, skipped)
+        return weights(width) - (embed_dim(width) or width) * max(0, skipped)
 
     def tokens_seen(width: int) -> float:
         rate = work.flops / (6 * weights_read(width))
@@ -119,25 +136,28 @@ def _size_and_length(
     epochs = fixed.get("epochs") or (epochs if work.seconds else max(1, round(epochs)))
 
     bptt = fixed.get("bptt_steps", 64 if work.on_gpu else 32)
-    lanes = alone = _lanes(epochs * work.tokens, work.tokens, bptt, 1)
+    step_tokens = math.sqrt(epochs * work.tokens) / (2 if work.on_gpu else 1.5)
+    alone = min(max(2 ** round(math.log2(max(1, step_tokens / bptt))), 16), 512)
+    most_lanes = max(1, work.tokens // (32 * bptt))  # an epoch has at least 32 steps
+    lanes = alone = min(alone, most_lanes)
     if work.on_gpu and "batch_size" not in fixed:
-        lanes = _lanes(epochs * work.tokens, work.tokens, bptt, work.devices)
+        lanes = min(_lanes_over_gpus(alone, epochs * work.tokens, bptt, work.devices), most_lanes)
     # Let a faster machine run more epochs, but not so many that the dropout no longer suits.
     allowed: float | None = min(most_epochs, max(2, 2 * epochs)) if work.seconds else epochs
     if work.max_steps and "epochs" not in fixed:
         step_tokens = fixed.get("batch_size", lanes) * fixed.get("accumulate", 1) * bptt
         stepped = work.max_steps * step_tokens / work.tokens
         epochs, allowed = min(epochs, stepped) if work.seconds else stepped, None
-    shape = {"hidden_dim": width, "layers": layers(width), "batch_size": lanes, "bptt_steps": bptt}
+    shape = {"hidden_dim": width, "embed_dim": embed_dim(width), "layers": layers(width)}
+    batch = {"batch_size": lanes, "bptt_steps": bptt}
     length = {"epochs": allowed and round(allowed, 2), "sampled_words": sampled_words(width)}
-    return shape | length, epochs, weights(width), lanes / alone
+    return shape | batch | length, epochs, weights(width), lanes / alone
 
 
-def _lanes(read: float, stored: int, bptt: int, gpus: int) -> int:
-    """Give each GPU the lanes that one would get for the `read` tokens, as far as steps remain."""
-    alone = min(max(2 ** round(math.log2(max(1, math.sqrt(read) / 2 / bptt))), 16), 512)
+def _lanes_over_gpus(alone: int, read: float, bptt: int, gpus: int) -> int:
+    """Give each GPU the lanes that one gets alone, as far as the `read` tokens leave steps."""
     most = int(min(read / _FEWEST_STEPS, _MOST_STEP_TOKENS) / bptt) // (8 * gpus) * 8
-    return min(max(alone, gpus * min(alone, most)), max(1, stored // (32 * bptt)))
+    return max(alone, gpus * min(alone, most))
 
 
 def _rounded(value: float) -> float:
