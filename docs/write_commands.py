@@ -15,7 +15,6 @@ GUIDES = {
     "arpa-and-kenlm.md": "convert",
     "onnx.md": "convert",
     "training.md": "train diagnose",
-    "recipes.md": "train",
     "evaluation.md": "eval",
     "using-models.md": "score suggest generate",
     "safety.md": "block",

@@ -233,5 +233,5 @@ def test_the_command_trains_each_recipe(name, cli, tmp_path, monkeypatch):
 
 
 def test_the_manual_lists_every_setting():
-    manual = (Path(__file__).parents[2] / "docs/guides/recipes.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/recipes.md").read_text()
     assert [field.name for field in fields(Recipe) if f"`{field.name}`" not in manual] == []
