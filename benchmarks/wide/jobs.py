@@ -378,6 +378,12 @@ def registry_cases():
         "info {stored_ngram} --verify",
         lambda x: describe(str(x["stored_ngram"]), verify=True),
     )
+    yield Case(
+        "score: the training text as one line",
+        "score {stored_ngram} {unbroken}",
+        lambda x: x["model_ngram"].score(read_lines(x["unbroken"])),
+        needs={"python": "model_ngram"},
+    )
     yield Case("--help", "--help", is_variant=True)
 
 

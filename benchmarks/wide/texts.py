@@ -77,6 +77,11 @@ class Texts:
     def test(self, divisor):
         return self._write(f"held-{divisor}.txt", self.lines(divisor))
 
+    @cached_property
+    def unbroken(self):
+        """The training text as one line."""
+        return self._write("unbroken.txt", [" ".join(read_lines(self.train))])
+
     @cache
     def asked(self, divisor):
         return list(queries(self.lines(1), len(self.lines(divisor))))

@@ -92,9 +92,10 @@ def test_a_checkpoint_resumes_to_the_model_of_an_unbroken_run(capfd):
     assert_scores("model", "unfinished")
 
 
-def test_the_loader_inside_a_registered_model_runs_on_todays_library():
+@pytest.mark.parametrize("release", ["v1", "v2"])
+def test_the_loader_inside_a_registered_model_runs_on_todays_library(release):
     """MLflow runs it against this library, and not the bundled one, once a program imported it."""
-    loader = runpy.run_path(str(V1 / "nextword_pyfunc.py.txt"))
+    loader = runpy.run_path(str(V1.with_name(release) / "nextword_pyfunc.py.txt"))
     params = {param.name: param.default for param in loader["signature"]().params}
     model, texts = (
         loader["_load_pyfunc"](str(V1 / "ngram")),
