@@ -32,6 +32,7 @@ _LIBRARIES = (
     "tqdm",
     "xxhash",
 )
+_NEURAL_LIBRARIES = ("safetensors", "torch")
 _TOKENIZER_LIBRARIES = {
     "huggingface": "tokenizers",
     "icu": "icu4py",
@@ -52,7 +53,7 @@ def _own_libraries(model: LanguageModel) -> Iterator[str | None]:
         for member in model.models:
             yield from _own_libraries(member)
     elif model.stored.manifest.kind == "neural":
-        yield from ("safetensors", "torch")
+        yield from _NEURAL_LIBRARIES
         yield FAMILIES.package_of(model.stored.manifest.settings["family"])
 
 
