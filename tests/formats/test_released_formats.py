@@ -15,6 +15,7 @@ from nextword.personal import history_file
 from nextword.storage.dataset import Dataset
 from nextword.storage.lineage import read_lineage, source_files
 from nextword.storage.manifest import _NEWEST_VERSIONS, FORMAT_VERSION, open_stored
+from nextword.storage.weight_blocks import BLOCKS_FILE, Blocks
 from nextword.text.reading import all_lines
 from nextword_training.settings import TrainSettings
 from nextword_training.train import train
@@ -120,6 +121,13 @@ def test_a_dataset_with_weights_opens_with_them():
         ("b", pytest.approx(0.9))
     ]
     assert dataset.word_counts[list(words).index("a")] == 10
+
+
+def test_the_index_of_a_weighted_dataset_agrees_with_its_runs():
+    dataset = Dataset.open(V1.with_name("v2") / "indexed-dataset")
+
+    assert BLOCKS_FILE in dataset.stored.manifest.files
+    assert [column[-1] for column in Blocks.of(dataset, 1024)] == [6, 2, 30]
 
 
 @pytest.mark.parametrize("name", ["ngram", "quantized", "lstm", "model.arpa"])

@@ -233,6 +233,19 @@ def test_selection_finds_the_in_domain_lines_and_its_models_repeat_it():
         select(*given, executor=ThreadExecutor(1))
 
 
+@pytest.mark.parametrize("field", [None, "text", "body"])
+def test_the_in_domain_text_need_not_have_the_pools_format_or_column(field):
+    lines = sentences(50, seed=2)
+    pool = write("pool.dat", [json.dumps({"body": line}) for line in sentences(200)])
+    rows = [json.dumps({field: line}) for line in lines]
+    domain = write("domain.jsonl", rows) if field else write("domain.txt", lines)
+    settings = SelectSettings(format="jsonl", text_field="body", tokenizer="whitespace")
+
+    select(domain, pool, "out", settings, executor=ThreadExecutor(1))
+
+    assert nextword.load("out/in-domain").facts["tokens"] == len(" ".join(lines).split()) + 50
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -20,7 +20,6 @@ from nextword.storage.lineage import Origins
 from nextword.storage.manifest import Stored, fingerprint_of
 from nextword.storage.output import Output, claim
 from nextword.text.overlap import evaluation_hashes
-from nextword.text.reading import read_lines
 from nextword.text.reading.decoding import ReadCounts
 from nextword.text.reading.files import named_format
 from nextword.text.settings import ReadSettings
@@ -39,6 +38,7 @@ from nextword_pipelines.filter.scoring import (
     fields_of,
 )
 from nextword_pipelines.filter.settings import FilterSettings
+from nextword_pipelines.filter.side_texts import evaluation_text
 from nextword_pipelines.filter.tuning import CURVE_FILE, Trials, best_trial, curve_png
 
 HISTOGRAM_FILE = "histogram.png"
@@ -89,7 +89,7 @@ class Job:
         inputs: dict[str, Any] = {"names": names, "band": recorded(bands, settings)}
         origins = Origins({"scorer": [each for pair in models.stored.values() for each in pair]})
         paths = [*settings.exclude, *filter(None, [settings.tune])]
-        texts = [_evaluation_text(path, settings) for path in paths]
+        texts = [evaluation_text(path, settings) for path in paths]
         with claim(checked.out, KIND):
             if texts:
                 hashes = [evaluation_hashes(text, settings.overlap_words) for text in texts]
@@ -159,25 +159,6 @@ class Job:
         files[CUTOFFS_FILE] = output.data.write_bytes(CUTOFFS_FILE, content)
         files[HISTOGRAM_FILE] = output.data.write_bytes(HISTOGRAM_FILE, histogram.to_png(cutoffs))
         return output.commit(files, info)
-
-
-def _evaluation_text(path: PathLike, settings: FilterSettings) -> list[str]:
-    """Read a file with the corpus's options. It need not share the corpus's format or field."""
-
-    def read(field: str | None) -> list[str]:
-        reading = replace(settings, format=None, text_field=field)
-        return [line for part in read_lines(path, reading, is_checked=False) for line in part]
-
-    try:
-        lines = read(settings.text_field)
-    except UserError as error:
-        try:
-            lines = read(None)
-        except UserError:
-            raise error from None
-    if not lines:
-        raise UserError(f"{path} has no text; check the file.")
-    return lines
 
 
 def _pieces(chunk: Chunk) -> list[Chunk]:

@@ -10,10 +10,12 @@ from nextword.ngram.settings import NgramSettings
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import Stored
 from nextword.storage.output import claim
+from nextword.text.reading.files import as_list
 from nextword.text.settings import ReadSettings
 from nextword_pipelines.filter.band import KIND
 from nextword_pipelines.filter.job import Job, checked_corpus
 from nextword_pipelines.filter.settings import BandSettings, FilterSettings, SelectSettings
+from nextword_pipelines.filter.side_texts import reading_of
 from nextword_pipelines.filter.tuning import model_of_kept
 from nextword_pipelines.ngram import store_ngram
 from nextword_pipelines.prepare import PrepareSettings
@@ -36,7 +38,7 @@ def run(
         root, sample = checked.out, checked.work / "sample"
         counting = NgramSettings(order=settings.order, vocab_min_count=settings.vocab_min_count)
         with claim(root, KIND):
-            reading = PrepareSettings(**part(CodecSettings))
+            reading = reading_of(as_list(in_domain)[0], PrepareSettings(**part(CodecSettings)))
             model = store_ngram(in_domain, root / IN_DOMAIN, counting, reading, executor)
         tokens = model.manifest.info["tokens"]
         drawing = FilterSettings(
