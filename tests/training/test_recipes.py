@@ -185,6 +185,20 @@ def test_the_default_is_a_mogrifier_only_in_a_long_cpu_run_whose_shape_is_left_o
     assert {(each.mogrifier_rounds, each.capped_input_gate) for each in plain} == {(0, False)}
 
 
+def test_the_default_averages_a_long_run_unless_a_setting_stands_in_the_way():
+    long = resolved(seconds=1800)
+    assert (long.schedule, long.average_from) == ("constant", 0.6)
+    assert resolved("default", "average_from=0.8", seconds=1800).schedule == "constant"
+    decaying = [
+        resolved(seconds=20),
+        *(
+            resolved("default", change, seconds=1800)
+            for change in ("schedule=linear", "average_from=none", "patience=2", "decay_after=3")
+        ),
+    ]
+    assert {(each.schedule, each.average_from) for each in decaying} == {("linear", None)}
+
+
 def test_the_default_halves_the_embeddings_of_many_words_unless_a_shape_is_given():
     chosen = resolved(seconds=600)
     assert (chosen.embed_dim, chosen.tied) == (chosen.hidden_dim // 2, True)

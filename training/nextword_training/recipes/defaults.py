@@ -21,7 +21,8 @@ _ADAPTIVE_ABOVE = 100_000  # words
 _SAMPLED_ABOVE = 3_000  # words, on a CPU; a GPU gains more from a CUDA graph of fixed shapes
 _HALF_EMBEDDINGS_FROM = 256  # units
 _MOGRIFIER_ABOVE = 256  # units; in a narrower layer its rounds cost as much time as they gain
-_DROPOUT_BY_LOG_EXPOSURE = np.log([1.5, 6, 18, 60]), [0, 0.15, 0.45, 0.65]
+_DROPOUT_BY_LOG_EXPOSURE = np.log([1.5, 6, 12, 25, 60]), [0, 0.15, 0.22, 0.4, 0.65]
+_AVERAGED_FROM = 8  # epochs of exposure; then averaged weights beat a decaying rate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,9 +56,10 @@ def choose(fixed: dict[str, Any], work: Workload) -> Recipe:
     # A batch k times as large has 1 / √k of the noise. Plain SGD's rate is at its limit already.
     speed_up = 1.0 if optimizer == "sgd" else min(math.sqrt(growth), _MOST_SPEED_UP)
     rate = _rounded(rate * speed_up)
+    is_averaged = exposure >= _AVERAGED_FROM and _allows_averaging(fixed)
     # Adam's L2 penalty is a fixed prior on the weights, so it must shrink as the text grows.
-    decay = {"adam": _rounded(min(8 / work.tokens, 1e-4)), "adamw": 0.1, "muon": 0.05}
-    is_long = exposure >= 60  # then a constant rate with weight averaging beats a decaying rate
+    penalty = (5.5 if is_averaged else 8) / work.tokens
+    decay = {"adam": _rounded(min(penalty, 1e-4)), "adamw": 0.1, "muon": 0.05}
     chosen = {
         "dropout": dropout,
         "layer_dropout": round(0.45 * dropout, 2),
@@ -69,8 +71,8 @@ def choose(fixed: dict[str, Any], work: Workload) -> Recipe:
         "optimizer": optimizer,
         "learning_rate": rate / 5 if work.is_fine_tuning else rate,
         "weight_decay": 0 if work.is_fine_tuning else decay.get(optimizer, 0),
-        "schedule": "constant" if is_long else "linear",
-        "average_from": 0.6 if is_long else None,
+        "schedule": "constant" if is_averaged else "linear",
+        "average_from": 0.6 if is_averaged else None,
         "warmup_steps": round(50 * speed_up**2),
         "calibrate": True,
     }
@@ -79,6 +81,12 @@ def choose(fixed: dict[str, Any], work: Workload) -> Recipe:
         chosen |= {"mogrifier_rounds": 4, "mogrifier_rank": rank}
         chosen |= {"capped_input_gate": True, "forget_bias": 1.0}
     return from_dict(Recipe, chosen | values)
+
+
+def _allows_averaging(fixed: dict[str, Any]) -> bool:
+    """A constant rate ends badly unless the run goes on long enough to average its weights."""
+    is_constant = fixed.get("schedule", "constant") == "constant" and "decay_after" not in fixed
+    return is_constant and fixed.get("average_from", 0) is not None and not fixed.get("patience")
 
 
 def _size_and_length(
