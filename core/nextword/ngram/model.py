@@ -36,6 +36,8 @@ class MarkovModel(LanguageModel):
 
     carries_state = False
     is_quick = True
+    has_arpa_form = True
+    unigrams: Logprobs
     address: int  # of the table through which the kernels read the model
     _batch_scoring: ModuleType  # with `score_spans`
     _withheld = 0  # in the `safe` form, the address of the support; the kernels take 0 for none
@@ -64,6 +66,7 @@ class MarkovModel(LanguageModel):
 
     def _withhold(self, support: Support) -> None:
         self._withheld = support.address
+        vars(self).pop("_cumulative", None)
 
     def _reopening(self, opener: Callable[[Any], Self]) -> tuple[Any, ...]:
         """Pickle it as its folder, since its addresses mean nothing in another process."""
@@ -114,6 +117,37 @@ class MarkovModel(LanguageModel):
         return self.sentence_scorer() if self.codec.tokenizer == Tokenizer("whitespace") else None
 
     @abstractmethod
+    def _listed(self, state: State) -> tuple[Ids, Logprobs, float, bool]:
+        """Return the words that the state's contexts list, their scores, and the others' back-off.
+
+        The flag says that the back-off is the others' whole score, with no unigram added to it.
+        """
+
+    def next_logprobs(self, states: Sequence[State]) -> Logprobs:
+        rows = np.empty((len(states), len(self.vocabulary)), np.float32)
+        for state, row in zip(states, rows, strict=True):
+            fill_row(*self._listed(state), self.unigrams, row)
+        rows[:, self._bos] = -np.inf
+        if self._withheld and not self.has_arpa_form:  # a floor may have replaced the unigrams
+            rows[:, self.unigrams == -np.inf] = -np.inf
+        return rows
+
+    def draw(self, states: Sequence[State], uniforms: Sequence[float]) -> list[int] | None:
+        if not self.has_arpa_form:
+            return None
+        words, previous = [], None
+        for state, uniform in zip(states, uniforms, strict=True):
+            if state is not previous:  # samples of one prompt all start from the same state
+                previous, listed = state, self._listed(state)[:3]
+            words.append(drawing.draw(*listed, self._cumulative, self._bos, uniform))
+        return words
+
+    @cached_property
+    def _cumulative(self) -> NDArray[np.float64]:
+        """For each id, and for one past the last, the total unigram probability of lower ids."""
+        return np.append(0, np.cumsum(np.exp(self.unigrams, dtype=np.float64)))
+
+    @abstractmethod
     def word_scorer(self) -> Callable[[Any, bytes, Any], tuple[float, int, bool]]:
         """Return a call from (state, word, state to fill) to (log10 p, order, is unknown)."""
 
@@ -126,8 +160,6 @@ class HistoryModel(MarkovModel):
     """A stored model whose n-grams can be listed: the exact tree or the quantised trie."""
 
     stored: Stored
-    unigrams: Logprobs
-    has_arpa_form = True
     addresses: tuple[int | None, int | None]  # (tree, trie) for `kenlm_kernels`; one is None
 
     # A subclass supplies its kernels, which have the same signatures for a tree and for a trie.
@@ -156,28 +188,14 @@ class HistoryModel(MarkovModel):
 
     def _withhold(self, support: Support) -> None:
         super()._withhold(support)
-        vars(self).pop("_cumulative", None)
         self._lone_rows = LoneRows(support.address)
         self.unigrams = frozen(np.where(support.lone_words, -np.inf, self.unigrams))
 
     def _listed(self, state: State) -> tuple[Ids, Logprobs, float, bool]:
-        """Return the words that the state's contexts list, their scores, and the others' back-off.
-
-        The flag says that the back-off is the others' whole score, with no unigram added to it.
-        """
         lists, backoff, is_floor = self._next_words.successor_lists(self.address, state)
         if self._withheld:
             self._lone_rows.drop(lists, state)
         return *listed_words(lists), backoff, is_floor
-
-    def next_logprobs(self, states: Sequence[State]) -> Logprobs:
-        rows = np.empty((len(states), len(self.vocabulary)), np.float32)
-        for state, row in zip(states, rows, strict=True):
-            fill_row(*self._listed(state), self.unigrams, row)
-        rows[:, self._bos] = -np.inf
-        if self._withheld and not self.has_arpa_form:  # a floor may have replaced the unigrams
-            rows[:, self.unigrams == -np.inf] = -np.inf
-        return rows
 
     def best_next(self, state: State, k: int, prefix: Among = "") -> tuple[Ids, Logprobs]:
         return self._best(state, k, ids_among(self.vocabulary, prefix), self._markers)
@@ -198,21 +216,6 @@ class HistoryModel(MarkovModel):
         scores = np.full(len(asked), -np.inf, np.float32)
         scores[np.searchsorted(asked, found)] = logprobs
         return scores[rows]
-
-    def draw(self, states: Sequence[State], uniforms: Sequence[float]) -> list[int] | None:
-        if not self.has_arpa_form:
-            return None
-        words, previous = [], None
-        for state, uniform in zip(states, uniforms, strict=True):
-            if state is not previous:  # samples of one prompt all start from the same state
-                previous, listed = state, self._listed(state)[:3]
-            words.append(drawing.draw(*listed, self._cumulative, self._bos, uniform))
-        return words
-
-    @cached_property
-    def _cumulative(self) -> NDArray[np.float64]:
-        """For each id, and for one past the last, the total unigram probability of lower ids."""
-        return np.append(0, np.cumsum(np.exp(self.unigrams, dtype=np.float64)))
 
     def word_scorer(self) -> Callable[[Any, bytes, Any], tuple[float, int, bool]]:
         from nextword.ngram.kenlm_kernels import NO_HISTORY, step  # loads both back ends' kernels

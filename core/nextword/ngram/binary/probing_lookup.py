@@ -29,7 +29,7 @@ Table = tuple[int, int, int]  # its address, its slots, and the bytes of each
 KEY_BYTES = 8
 SIGN = 1 << 31
 _NEWER, _OLDER = np.uint64(8978948897894561157), np.uint64(17894857484156487943)
-_AHEAD = 16  # candidates whose bigram is fetched before it is needed
+AHEAD = 16  # candidates whose bigram is fetched before it is needed
 
 
 @helper
@@ -198,8 +198,8 @@ def score_candidates(
     for matched in range(1, len(backoffs)):
         backoffs[matched] = _backoffs(model, history, 0, end, matched)[1]
     for at in range(len(words)):
-        if end and at + _AHEAD < len(words):
-            fetch(home(bigrams, longer_key(uint64(words[at + _AHEAD]), history[end - 1])))
+        if end and at + AHEAD < len(words):
+            fetch(home(bigrams, longer_key(uint64(words[at + AHEAD]), history[end - 1])))
         start, logprobs[at] = 0, -np.inf
         while start <= end:
             log10, matched, _ = _match(model, file_id(model, words[at]), history, start, end)

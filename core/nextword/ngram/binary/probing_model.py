@@ -2,15 +2,17 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from nextword.errors import UserError
+from nextword.jit.byte_ops import frozen
 from nextword.ngram.binary import probing_lookup, probing_scoring
 from nextword.ngram.binary.header import FORM_NAMES, BinaryFile
+from nextword.ngram.binary.probing_successors import Successors
 from nextword.ngram.binary.probing_tables import ProbingTables
 from nextword.ngram.binary.unspelled import UnspelledCodec, UnspelledVocabulary
 from nextword.ngram.kenlm_kernels import NO_HISTORY
@@ -21,6 +23,7 @@ from nextword.query import ranking
 from nextword.query.primitives import State
 from nextword.query.ranking import Among, Ids, Logprobs
 from nextword.safety.side_file import import_support, support_file, support_inputs
+from nextword.safety.support import Support
 from nextword.storage.facts import NgramFacts
 from nextword.storage.folder import Folder, entry_of
 from nextword.storage.lineage import Origins, whole_file
@@ -50,7 +53,7 @@ class ProbingModel(MarkovModel):
             codec = Codec(tokenizer, words.vocabulary())
         super().__init__(len(file.header.counts), codec)
         self.ngrams = [len(words.hashes), *file.header.counts[1:]]
-        self._all_ids = np.arange(len(self.vocabulary), dtype=np.uint32)
+        self._successors = Successors(self.address, len(self.vocabulary), self.ngrams[1])
         self._never_next = np.append(words.shadowed(), self._bos)
 
     @classmethod
@@ -117,17 +120,39 @@ class ProbingModel(MarkovModel):
             "with its words."
         )
 
-    def next_logprobs(self, states: Sequence[State]) -> Logprobs:
-        logprobs = np.empty((len(states), len(self._all_ids)), np.float32)
-        for state, row in zip(states, logprobs, strict=True):
-            probing_lookup.score_candidates(self.address, state, self._all_ids, row, self._withheld)
-        logprobs[:, self._never_next] = -np.inf
-        return logprobs
+    def _withhold(self, support: Support) -> None:
+        super()._withhold(support)
+        for name in ("unigrams", "_likeliest"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def unigrams(self) -> Logprobs:  # type: ignore[override]
+        ids = np.arange(len(self.vocabulary), dtype=np.uint32)
+        logprobs = self.score_next(np.zeros(0, np.uint32), ids)
+        logprobs[self._never_next] = -np.inf
+        return frozen(logprobs)
+
+    @cached_property
+    def _likeliest(self) -> Ids:
+        """All ids, by falling unigram probability."""
+        return np.argsort(-self.unigrams, kind="stable").astype(np.uint32)
+
+    def _listed(self, state: State) -> tuple[Ids, Logprobs, float, bool]:
+        """Any longer n-gram ends with a listed bigram, so only those words need a lookup."""
+        ids = self._successors.of(int(state[-1])) if len(state) else np.zeros(0, np.uint32)
+        ids = ids[~np.isin(ids, self._never_next)]
+        _, backoff = probing_lookup.reach(self.address, state, 0, len(state))
+        return ids, self.score_next(state, ids), backoff, False
 
     def best_next(self, state: State, k: int, prefix: Among = "") -> tuple[Ids, Logprobs]:
-        among = ranking.ids_among(self.vocabulary, prefix)
-        ids = self._all_ids if among is None else np.sort(among)
-        ids = ids[~np.isin(ids, [self.vocabulary.unk_id, self._eos, *self._never_next])]
+        markers = [self.vocabulary.unk_id, self._eos, *self._never_next]
+        if (ids := ranking.ids_among(self.vocabulary, prefix)) is None:
+            listed, logprobs, _, _ = self._listed(state)
+            depth = k + len(markers)
+            others = self._likeliest[: depth + len(listed)]
+            others = others[np.isin(others, listed, invert=True, kind="table")][:depth]
+            ids = np.append(listed[ranking.best(logprobs, depth)], others)
+        ids = np.sort(ids[~np.isin(ids, markers)])
         best = ranking.best(logprobs := self.score_next(state, ids), k)
         return ids[best], logprobs[best]
 
