@@ -244,6 +244,7 @@ def test_a_model_keeps_its_cell_and_its_format_version_in_all_that_is_made_from_
     parent = train_small(dataset, "parent", 2, {"recipe": "zaremba-small"}, **values)
     child = train_small(dataset, "child", 2, {"init": "parent", "recipe": "mogrifier"})
     small = nextword.convert("child", "small", quantize=True).stored
-    for stored in (parent, child, small):
+    copies = nextword.convert("child", "copy").stored, nextword.block("small", "b", ["x"]).stored
+    for stored in (parent, child, small, *copies):
         assert stored.manifest.format_version == version
         assert stored.manifest.settings["mogrifier_rounds"] == values.get("mogrifier_rounds", 0)

@@ -43,11 +43,11 @@ from nextword.ngram.tree.model import NgramModel
 from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.progress import note
 from nextword.query.token_scorer import Text
+from nextword.storage.copying import copy_stored
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.large_file import refuse_folder, work_folder
-from nextword.storage.lineage import Origins
 from nextword.storage.manifest import Stored, held_kind, open_stored
-from nextword.storage.output import Output, check_claimable
+from nextword.storage.output import check_claimable
 from nextword.storage.temporary import temporary
 from nextword.text.reading.files import find_files
 
@@ -266,18 +266,9 @@ def _store(out: Folder, build: Build, executor: Executor, phases: int) -> Stored
 
 
 def _copy(stored: Stored, out: Folder) -> Stored:
-    manifest = stored.manifest
-    stored.verify()
     # Two trainings can share their settings and inputs, and must not share a data folder.
-    inputs = manifest.inputs | {"copy of": stored.content_fingerprint}
-    origins = Origins({"parent": [stored]})
-    with Output(out, manifest.kind, manifest.settings, inputs, origins=origins) as output:
-        if output.finished:
-            return output.finished
-        for name in manifest.files:
-            with output.data.create(name) as stream:
-                stream.write(stored.data.read_buffer(name))
-        return output.commit(manifest.files, manifest.info)
+    inputs = stored.manifest.inputs | {"copy of": stored.content_fingerprint}
+    return copy_stored(stored, out, inputs, "parent")
 
 
 def summary(stored: Stored) -> Written:

@@ -102,9 +102,13 @@ class BlockList:
             return NOTHING
         return BlockList(stored.data.read_bytes(BLOCKED_FILE).decode().split("\n"))
 
+    @property
+    def content(self) -> bytes:
+        """The text of the file that a model stores."""
+        return "".join(f"{entry}\n" for entry in self.entries).encode() if self else b""
+
     def write(self, data: Folder) -> dict[str, FileEntry]:
-        content = "".join(f"{entry}\n" for entry in self.entries).encode()
-        return {BLOCKED_FILE: data.write_bytes(BLOCKED_FILE, content)} if self else {}
+        return {BLOCKED_FILE: data.write_bytes(BLOCKED_FILE, self.content)} if self else {}
 
     def matches(self, before: str, text: str) -> bool:
         """Whether an entry ends within `text`, which is whole words that follow `before`."""

@@ -6,8 +6,7 @@ from nextword.loading import load
 from nextword.model import LanguageModel
 from nextword.safety.blocking import BLOCKED_FILE, Block, BlockList
 from nextword.settings import PathLike
-from nextword.storage.lineage import Origins
-from nextword.storage.output import Output
+from nextword.storage.copying import copy_stored
 
 
 def block(model: PathLike, out: PathLike, words: Block) -> LanguageModel:
@@ -18,14 +17,6 @@ def block(model: PathLike, out: PathLike, words: Block) -> LanguageModel:
     blocked, opened = BlockList.given(words), load(model)
     if (stored := opened.stored) is None:
         raise UserError("Only a model folder can hold a block list; convert the model to one.")
-    manifest = stored.manifest
     inputs = {"blocked": stored.content_fingerprint, "entries": blocked.fingerprint}
-    origins = Origins({"model": [stored]})
-    with Output(out, manifest.kind, manifest.settings, inputs, origins=origins) as output:
-        if not (copy := output.finished):
-            output.require_space(stored.size_bytes)
-            names = [name for name in manifest.files if name != BLOCKED_FILE]
-            files = {n: output.data.write_bytes(n, stored.data.read_buffer(n)) for n in names}
-            files |= blocked.write(output.data)
-            copy = output.commit(files, manifest.info, manifest.format_version)
+    copy = copy_stored(stored, out, inputs, "model", {BLOCKED_FILE: blocked.content})
     return open_model(copy.root)
