@@ -97,8 +97,7 @@ class Sample:
             self._start = self.state, word
         self._drawn.append(self._model.vocabulary[word])
         if pieces:
-            tail = self._drawn[self._settled :]
-            self._word = self._model.codec.tokenizer.join(["a", *tail])[1:] or " "
+            self._word = self._model.codec.mid_sentence(self._drawn[self._settled :]) or " "
         else:
             self._word = " " + self._drawn[-1]
         is_last = len(self._drawn) == max_tokens

@@ -69,11 +69,9 @@ def word_tail(text: str) -> str:
 
 @lru_cache(maxsize=4)
 def pieces_of(codec: Codec) -> Pieces:
-    """Classify each piece by joining it to a word, since tokenizers mark spaces differently."""
-    vocabulary, join = codec.vocabulary, codec.tokenizer.join
-    anchor = next((token for token in vocabulary if token.isalpha()), "a")
-    start = len(join([anchor]))
-    written = [join([anchor, token])[start:] for token in vocabulary]
+    """Classify each piece by how it reads after a word."""
+    vocabulary = codec.vocabulary
+    written = [codec.mid_sentence([token]) for token in vocabulary]
     is_usable = np.array([bool(text) and "\ufffd" not in text for text in written])
     is_usable[[vocabulary.unk_id, vocabulary.bos_id, vocabulary.eos_id]] = False
     is_glued = is_usable & [not text[:1].isspace() for text in written]

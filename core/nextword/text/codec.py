@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -88,6 +89,19 @@ class Codec:
             for is_marker, run in runs
             if not is_marker
         )
+
+    def mid_sentence(self, tokens: Iterable[str]) -> str:
+        """Return the text of `tokens` as they read after a word, so with a space if they have one.
+
+        Tokenizers mark spaces differently, so this joins them to a word and cuts that word off.
+        """
+        word, length = self._some_word
+        return self.tokenizer.join([word, *tokens])[length:]
+
+    @cached_property
+    def _some_word(self) -> tuple[str, int]:
+        word = next(filter(str.isalpha, self.vocabulary), "a")
+        return word, len(self.tokenizer.join([word]))
 
     def save(self, folder: Folder) -> dict[str, FileEntry]:
         entry = folder.write_bytes(_TOKENIZER_FILE, json.dumps(self.tokenizer.to_dict()).encode())

@@ -28,13 +28,11 @@ def by_words(codec: Codec, line: LineScore) -> LineScore:
 
 def _written(codec: Codec, pieces: Sequence[TokenScore]) -> Iterator[TokenScore]:
     """Yield pieces as they read in mid-sentence. Those of one character's bytes come as one."""
-    join = codec.tokenizer.join
-    anchor = next(filter(str.isalpha, codec.vocabulary), "a")
-    start, held = len(join([anchor])), []
+    held = []
     for number, piece in enumerate(pieces, 1):
         held.append(piece)
         is_literal = len(held) == 1 and (piece.unknown or piece.token == EOS)
-        text = piece.token if is_literal else join([anchor, *(p.token for p in held)])[start:]
+        text = piece.token if is_literal else codec.mid_sentence(p.token for p in held)
         if not text.endswith("\ufffd") or number == len(pieces) or len(held) == _MOST_BYTE_PIECES:
             yield _sum(text, held)
             held = []

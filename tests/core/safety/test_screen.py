@@ -4,6 +4,7 @@ import re
 
 import pandas as pd
 import pytest
+import tokenizers
 
 import nextword
 from http_server import served
@@ -46,6 +47,19 @@ def test_no_address_long_number_or_blocked_word_is_offered_or_sampled(models, to
     assert offered(model, "best films of", 1, whole_words=True) == ["2024"]
     for typed in ("that dar", "that DÁR", "that dran"):
         assert completed(model, typed, 1, block=["darn"])[0].lower() == "darning"
+
+
+def test_a_blocked_word_is_not_sampled_from_pieces_that_are_all_capitals():
+    lines = ["THAT DARN CAT", "THAT GOOD CAT"] * 20
+    pieces = tokenizers.Tokenizer(tokenizers.models.BPE())
+    pieces.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    pieces.decoder = tokenizers.decoders.Metaspace()
+    pieces.train_from_iterator(lines, tokenizers.trainers.BpeTrainer(show_progress=False))
+    pieces.save("tokenizer.json")
+    model = nextword.build_ngram(sentences=lines, out="m", order=3, tokenizer="tokenizer.json")
+
+    assert "DARN" in " ".join(model.generate_many(20, "THAT", seed=0))
+    assert "DARN" not in " ".join(model.generate_many(20, "THAT", seed=0, block=["darn"]))
 
 
 @pytest.mark.parametrize(
