@@ -183,7 +183,8 @@ def mix(
     """
     how: dict[str, Any] = {"weights": weights, "tune": tune, "context": context, "exact": exact}
     executor = LightExecutor(workers)
-    return _made(out, lambda to: mixing.mix(models, to, **how, executor=executor), executor)
+    write = partial(mixing.mix, models, **how, is_for_file=is_model_file(out), executor=executor)
+    return _made(out, write, executor)
 
 
 @accepts(PruneSettings, BeamSettings)
@@ -221,9 +222,8 @@ def convert(
     coding, and `tokenizer` is for a source that is a file.
     """
     executor = _executor(settings, LightExecutor)
-    if (
-        is_arpa(out) and toolkit.kind_of(source) != "ngram"
-    ):  # Returning this model saves parsing `out`.
+    # Returning the source saves parsing the ARPA file.
+    if is_arpa(out) and toolkit.kind_of(source) != "ngram":
         source, tokenizer = load(source, tokenizer), None
     onnx = read_settings(settings, OnnxSettings)
     conversion.convert(
@@ -319,6 +319,7 @@ def _made(out: PathLike, write: Callable[[PathLike], object], executor: Executor
     if not is_model_file(out):
         write(out)
         return _written(out)
+    toolkit.check_destination(out)
 
     def store(folder: Folder) -> Stored:
         write(folder.uri)

@@ -10,7 +10,7 @@ from nextword.executor import Executor
 from nextword.loading import load
 from nextword.ngram import toolkit
 from nextword.ngram.arpa import is_arpa_source, refuse_foreign_ending
-from nextword.ngram.binary import ENDINGS, is_model_file
+from nextword.ngram.binary import is_model_file
 from nextword.ngram.model import MarkovModel
 from nextword.progress import note
 from nextword.storage.compression import uncompressed_name
@@ -65,7 +65,7 @@ def _write_model(asked: Conversion) -> toolkit.Written:
     # An exact n-gram model is not loaded, so that a cluster can read it where it lies.
     if quantize and not (is_model_file(out) or is_arpa_source(source) or kind == "ngram" or nemo):
         refuse_foreign_ending(out)
-        source = load(source, tokenizer, executor=executor)
+        source, tokenizer = load(source, tokenizer, executor=executor), None
         if not isinstance(source, MarkovModel):
             return toolkit.summary(quantizing.quantize(source, Folder.at(out), executor))
     return toolkit.convert(
@@ -103,10 +103,7 @@ class ExportFormat(NamedTuple):
     may_compress: bool = False
 
 
-EXPORT_FORMATS = {  # by ending; any other name is a model folder
-    ".arpa": ExportFormat(_write_model, may_compress=True),
-    ".lm": ExportFormat(_write_model, may_compress=True),
-    **dict.fromkeys(ENDINGS, ExportFormat(_write_model)),
+EXPORT_FORMATS = {  # by ending; any other name is an ARPA file, a KenLM file or a model folder
     ".onnx": ExportFormat(_write_onnx),
     ".parquet": ExportFormat(_write_counts),
     ".txt": ExportFormat(_write_counts, may_compress=True),

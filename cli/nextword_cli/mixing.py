@@ -24,13 +24,16 @@ def mix(
     tune: Text | None = None,
     context: Context = "sentence",
     exact: bool = False,
+    is_for_file: bool = False,
     executor: Executor | None = None,
 ) -> toolkit.Written:
     """Interpolate models of any families, by `weights` or by those that suit the text `tune`.
 
     `exact` keeps n-gram models apart too. `context` is how a neural member reads `tune`.
+    `is_for_file` says that the folder `out` will be converted to ARPA or a KenLM file.
     """
-    if exact and is_model_file(out):
+    is_for_file = is_for_file or is_model_file(out)
+    if exact and is_for_file:
         raise UserError("An exact mixture has no ARPA form; give --out a folder, or drop --exact.")
     refuse_foreign_ending(out)
     toolkit.check_mixing(len(sources), weights, tune)
@@ -41,7 +44,7 @@ def mix(
             tokenizer = shared_codec(models).tokenizer
             if tokenizer != model.codec.tokenizer:
                 note(f"{name} names no tokenizer, so the mixture takes the others' ({tokenizer}).")
-    if is_model_file(out) or (not exact and all(map(toolkit.is_backoff_table, models))):
+    if is_for_file or (not exact and all(map(toolkit.is_backoff_table, models))):
         written = toolkit.mix(models, out, weights=weights, tune=tune, executor=executor)
         note("The mixture is exact for listed n-grams, and approximate where it backs off.")
         return written

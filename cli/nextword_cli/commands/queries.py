@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import nextword
 from nextword.errors import UserError
-from nextword.ngram.arpa import is_arpa_source
 from nextword.progress import note
 from nextword.query_settings import (
     BLOCK_HELP,
@@ -64,12 +63,13 @@ def _adapting(args: Namespace, tune: str | None, reading: ReadSettings) -> "Adap
 )
 def eval_command(args: Namespace) -> None:
     from nextword.evaluation import evaluate_all
+    from nextword.ngram.binary import is_file_source
 
     settings, reading = read_settings(args, EvalSettings), read_settings(args, ReadSettings)
     adapting = _adapting(args, args.tune, reading)
-    # --tokenizer applies to the ARPA files. If there are none, pass it on for `load` to refuse.
-    arpa = list(filter(is_arpa_source, args.model)) or args.model
-    models = [nextword.load(name, args.tokenizer if name in arpa else None) for name in args.model]
+    # --tokenizer applies to the files. If there are none, pass it on for `load` to refuse.
+    bare = list(filter(is_file_source, args.model)) or args.model
+    models = [nextword.load(name, args.tokenizer if name in bare else None) for name in args.model]
     results = evaluate_all(
         models,
         args.text,

@@ -19,11 +19,15 @@ _FOREIGN_ENDING = re.compile(
 )
 
 
+def is_stored_model(path: str) -> bool:
+    """Whether a path is a registered version or a model folder, whatever its name ends in."""
+    return path.startswith("models:") or os.path.isfile(os.path.join(path, "manifest.json"))
+
+
 def is_arpa(location: str | os.PathLike[str]) -> bool:
     """Whether a path ends in `.arpa` or `.lm`, perhaps compressed, and is not a model folder."""
     path = os.fspath(location)
-    is_other = path.startswith("models:") or os.path.isfile(os.path.join(path, "manifest.json"))
-    return uncompressed_name(path).lower().endswith((".arpa", ".lm")) and not is_other
+    return uncompressed_name(path).lower().endswith((".arpa", ".lm")) and not is_stored_model(path)
 
 
 def is_arpa_source(location: str | os.PathLike[str]) -> bool:

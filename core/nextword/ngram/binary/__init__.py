@@ -2,19 +2,18 @@
 
 import os
 
-from nextword.ngram.arpa import is_arpa
+from nextword.ngram.arpa import is_arpa, is_arpa_source, is_stored_model
 from nextword.storage.compression import uncompressed_name
 from nextword.storage.folder import Folder, PathLike
 
-ENDINGS = (".bin", ".binary", ".klm")
+_ENDINGS = (".bin", ".binary", ".klm")
 _MAGIC = b"mmap lm"
 
 
 def is_binary(location: PathLike) -> bool:
     """Whether a name asks for a binary file, and is not that of a model folder."""
     path = os.fspath(location)
-    is_other = path.startswith("models:") or os.path.isfile(os.path.join(path, "manifest.json"))
-    return path.lower().endswith(ENDINGS) and not is_other
+    return path.lower().endswith(_ENDINGS) and not is_stored_model(path)
 
 
 def is_model_file(location: PathLike) -> bool:
@@ -38,3 +37,8 @@ def is_binary_source(location: PathLike) -> bool:
         return False
     with open_decompressed(file.uri) as stream:
         return stream.read(len(_MAGIC)) == _MAGIC
+
+
+def is_file_source(location: PathLike) -> bool:
+    """Whether a model is read from an ARPA or KenLM file, which holds no tokenizer."""
+    return is_arpa_source(location) or is_binary_source(location)
