@@ -5,16 +5,14 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from nextword.kinds import report
 from nextword.loading import load
 from nextword.ngram.binary.probing_model import ProbingModel
+from nextword.personal.history_file import is_history, read_history
 from nextword.registry import names
 from nextword.registry.store import connect
 from nextword.registry.tags import tag_key
 from nextword.reports import key_values, labelled
-from nextword.storage.dataset import Dataset
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.lineage import read_lineage, source_files
 from nextword.storage.manifest import MARKER, Stored, open_stored
@@ -44,12 +42,25 @@ def describe(location: PathLike, *, verify: bool = False) -> list[Description]:
         address = names.find_version(location).uri
         return [_describe_stored(address, open_stored(names.resolve(address)), verify)]
     root = Folder.at(location)
+    if is_history(location):
+        return [_describe_history(location)]
     if root.info().is_file:
         return [_describe_file(root, verify)]
     folders = [root]
     if root.exists(MARKER) and root.read_bytes(MARKER).strip() == b"run":
         folders = [root / name for name in root.names() if (root / name).exists(MARKER)] or folders
     return [_describe_stored(folder.uri, open_stored(folder), verify) for folder in folders]
+
+
+def _describe_history(location: str) -> Description:
+    saved = read_history(location)
+    count = len(saved["sentences"])
+    rows = {
+        "History": f"{count:,} sentences of one user, with a half-life of {saved['half_life']:g}",
+        "Model": saved["model"] or "not recorded",
+    }
+    facts = {"path": location, "kind": "history", **saved, "sentences": count}
+    return Description(facts, labelled(rows))
 
 
 def _describe_file(file: Folder, verify: bool) -> Description:
@@ -145,19 +156,3 @@ def _describe_name(name: str, verify: bool) -> Description:
     if verify:
         lines.append("\nEvery checksum of every version is right.")
     return Description(facts, "\n".join(lines))
-
-
-def plot_rank_frequency(location: PathLike, path: PathLike) -> None:
-    """Draw train's word counts against their ranks, in the format that the path's ending names."""
-    from matplotlib.figure import Figure
-
-    dataset = Dataset.open(location)
-    vocabulary = dataset.codec.vocabulary
-    counts = np.delete(dataset.word_counts, [vocabulary.unk_id, vocabulary.eos_id])
-    counts = np.sort(counts[counts > 0])[::-1]
-    figure = Figure(figsize=(6.4, 4.4), layout="constrained")
-    axes = figure.add_subplot(xlabel="rank", ylabel="count in train", xscale="log", yscale="log")
-    axes.plot(np.arange(1, len(counts) + 1), counts)
-    axes.set_title(f"{len(counts):,} distinct words in {dataset.tokens('train'):,} tokens")
-    axes.grid(alpha=0.3)
-    figure.savefig(path, dpi=150)

@@ -110,7 +110,7 @@ def convert_command(args: Namespace) -> None:
     options.JSON,
 )
 def info_command(args: Namespace) -> None:
-    from nextword_cli.description import describe, plot_rank_frequency
+    from nextword_cli.description import describe
 
     descriptions = describe(args.path, verify=args.verify)
     if args.plot:
@@ -119,6 +119,8 @@ def info_command(args: Namespace) -> None:
             raise UserError(f"--plot draws a dataset's words, and {args.path} is not a dataset.")
         if Path(args.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
             raise UserError(f"--plot {args.plot}; end the file's name in .png, .svg or .pdf.")
+        from nextword_cli.rank_frequency import plot_rank_frequency
+
         plot_rank_frequency(datasets[0], args.plot)
         note(f"The rank-frequency plot is in {args.plot}.")
     if args.json:

@@ -109,6 +109,8 @@ def test_a_saved_history_opens_anywhere_that_a_model_does(zoo, cli, tmp_path):
     copies = nextword.load("me"), nextword.personalize(zoo("ngram"), "me")
     for copy in (*copies, pickle.loads(pickle.dumps(user))):
         assert copy.score(DINNER) == user.score(DINNER)
+    (facts,) = cli("info", "me", "--json").json
+    assert (facts["kind"], facts["sentences"], facts["half_life"]) == ("history", 2, 50)
     (figures,) = cli("eval", "me", "--text", "text.txt", "--json").json
     assert (figures["oovs"], figures["perplexity"]) == (
         0,

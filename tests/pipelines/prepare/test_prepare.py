@@ -14,7 +14,7 @@ from pyarrow import feather, parquet
 from nextword.errors import UserError
 from nextword.executor import ThreadExecutor
 from nextword.storage.dataset import SPLITS, Dataset
-from nextword_cli.description import plot_rank_frequency
+from nextword_cli.rank_frequency import plot_rank_frequency
 from nextword_pipelines import corpus
 from nextword_pipelines.prepare import PrepareSettings, planning, prepare
 from text_support import write
