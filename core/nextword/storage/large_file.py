@@ -1,10 +1,8 @@
 """A single output file of any size, on a disk or in an object store."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 from filelock import FileLock, Timeout
@@ -39,35 +37,6 @@ def create_file(file: Folder) -> Iterator[pa.NativeFile]:
                 raise UserError(f"Another job is writing {file}; {remedy}.") from None
             stack.callback(lock.unlink, missing_ok=True)
         yield stack.enter_context(file.create("", is_locked=True))
-
-
-class Sequencer:
-    """Takes numbered parts of a stream from several threads, which write them in order.
-
-    A thread that finds another one writing leaves its part to that one, and goes on working.
-    """
-
-    def __init__(self, stream: pa.NativeFile) -> None:
-        self._stream, self._lock = stream, threading.Lock()
-        self._ready: dict[int, tuple[Sequence[Any], Callable[[], object]]] = {}
-        self._next, self._is_busy = 0, False
-
-    def add(self, number: int, buffers: Sequence[Any], when_written: Callable[[], object]) -> None:
-        with self._lock:
-            self._ready[number] = buffers, when_written
-            if self._is_busy:
-                return
-            self._is_busy = True
-        while True:
-            with self._lock:
-                self._is_busy = self._next in self._ready
-                if not self._is_busy:
-                    return
-                buffers, when_written = self._ready.pop(self._next)
-                self._next += 1
-            for buffer in buffers:
-                self._stream.write(buffer)
-            when_written()
 
 
 class Filling(Progress):

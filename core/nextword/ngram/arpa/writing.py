@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from functools import partial
+from typing import Any
 
 from nextword.errors import UserError
 from nextword.executor import Executor, map_in_order
@@ -16,7 +17,7 @@ from nextword.progress import note
 from nextword.safety.side_file import export_support
 from nextword.storage.compression import compressor
 from nextword.storage.folder import Folder, PathLike
-from nextword.storage.large_file import Filling, Sequencer, refuse_folder, work_folder
+from nextword.storage.large_file import Filling, refuse_folder, work_folder
 from nextword.storage.manifest import Stored
 from nextword.storage.staging import begin_flush
 
@@ -64,7 +65,8 @@ def _write_whole(stored: Stored, file: Folder, workers: int) -> list[int]:
     parts = [(1, 0), *((n, s) for n in range(2, len(counts) + 1) for s in range(model.shards))]
     formatter = LineFormatter(model.vocabulary, model.order)
 
-    def write_part(number: int) -> int:
+    def format_part(number: int) -> tuple[int, list[Any], list[Bytes]]:
+        """Return a part's number of n-grams, its bytes, and the blocks to reuse after them."""
         order, shard = parts[number]
         records, logprobs, backoffs = listed(model, order, shard)
         if order == 1:
@@ -74,21 +76,19 @@ def _write_whole(stored: Stored, file: Folder, workers: int) -> list[int]:
         )
         start = [] if shard else [heading(order) if number else preamble(counts) + heading(1)]
         texts = [*start, *blocks, *[END] * (number == len(parts) - 1)]
-        sequence.add(number, list(map(compress, texts)), partial(release, blocks))
-        return len(logprobs)
-
-    def release(blocks: list[Bytes]) -> None:
-        for block in blocks:
-            formatter.reuse(block)
-        if file.is_local:
-            begin_flush(stream.path)
+        return len(logprobs), list(map(compress, texts)), blocks
 
     with (
         create_model_file(file, model.codec.tokenizer, model.vocabulary.fingerprint) as stream,
         Filling(file, stream, sum(counts)) as progress,
+        closing(map_in_order(format_part, range(len(parts)), workers)) as formatted,
     ):
-        sequence = Sequencer(stream)
-        with closing(map_in_order(write_part, range(len(parts)), workers)) as written:
-            for ngrams in written:
-                progress.advance(ngrams)
+        for ngrams, texts, blocks in formatted:
+            for text in texts:
+                stream.write(text)
+            for block in blocks:
+                formatter.reuse(block)
+            if file.is_local:
+                begin_flush(stream.path)
+            progress.advance(ngrams)
     return counts
