@@ -11,24 +11,18 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from nextword.jit import allocating_kernel
-
-Figures = NDArray[np.float32]  # at least 0; NaN is left out
 DigitCounts = str  # each digit that occurs, packed with its count; base64 keeps JSON quick
 
 _DIGIT_BITS, _LOWER = 16, 0xFFFF
-_INFINITY = 0x7F800000
 
 
-def count_digits(figures: Figures, upper: int | None = None) -> DigitCounts:
-    """Count the figures' upper digits, or the lower digits of those that have this `upper` one."""
-    return _encoded(_count_figures(figures.view(np.uint32), -1 if upper is None else upper))
-
-
-def count_key_digits(
+def count_digits(
     keys: NDArray[np.uint32], upper: int | None = None, weights: NDArray[np.int64] | None = None
 ) -> DigitCounts:
-    """As `count_digits`, for integers that may each count several times."""
+    """Count the keys' upper digits, or the lower digits of those that have this `upper` one.
+
+    A key is an integer or a float's bits, and counts as many times as its weight says.
+    """
     rows = slice(None) if upper is None else keys >> _DIGIT_BITS == upper
     found = keys >> _DIGIT_BITS if upper is None else keys[rows].astype(np.uint16)
     return _encoded(np.bincount(found, None if weights is None else weights[rows]).astype(np.int64))
@@ -51,15 +45,6 @@ def running_counts(shards: Iterable[DigitCounts]) -> NDArray[np.int64]:
     for digits, found in map(decode_digits, shards):
         counts[digits] += found
     return np.cumsum(counts)
-
-
-@allocating_kernel
-def _count_figures(figures: NDArray[np.uint32], upper: int) -> NDArray[np.int64]:
-    counts = np.zeros(1 << _DIGIT_BITS, np.int64)
-    for bits in figures:
-        if bits <= _INFINITY and (upper < 0 or bits >> _DIGIT_BITS == upper):
-            counts[(bits >> _DIGIT_BITS if upper < 0 else bits) & _LOWER] += 1
-    return counts
 
 
 def locate(running: NDArray[np.int64], rank: int) -> tuple[int, int]:

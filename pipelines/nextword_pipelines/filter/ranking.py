@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nextword.arrays.percentiles import DigitCounts, count_key_digits, locate, running_counts
+from nextword.arrays.percentiles import DigitCounts, count_digits, locate, running_counts
 from nextword.executor import Executor
 from nextword.storage.folder import Folder
 from nextword_pipelines.filter.band import Bands
@@ -66,7 +66,7 @@ class Scores:
         rows = np.flatnonzero((fields["model"] == model) & ~np.isnan(figures))
         bits = figures[rows].clip(-_LARGEST, _LARGEST).astype(np.float32).view(np.int32)
         keys = (bits ^ (bits >> 31 | -_SIGN)).view(np.uint32)  # which sort as the floats do
-        return count_key_digits(keys, upper, fields["tokens"][rows] if unit == "tokens" else None)
+        return count_digits(keys, upper, fields["tokens"][rows] if unit == "tokens" else None)
 
 
 def _figure_of(upper: int, lower: int = 0) -> float:

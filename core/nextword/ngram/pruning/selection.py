@@ -110,14 +110,14 @@ def _tally(slabs: Slabs, least: float, slab: int) -> list[list[int]]:
 
 
 def _upper_digits(slabs: Slabs, slab: int) -> DigitCounts:
-    return count_digits(np.concatenate(list(_all_worths(slabs, slab))))
+    return count_digits(np.concatenate(list(_all_worths(slabs, slab))).view(np.uint32))
 
 
 def _lower_digits(slabs: Slabs, upper: int, slab: int) -> list[tuple[int, DigitCounts]]:
     """Count, by depth, the worths with a higher upper digit, and the lower digits of the equal."""
     higher = np.float32(figure_of(upper + 1))
     return [
-        (int(np.count_nonzero(worths >= higher)), count_digits(worths, upper))
+        (int(np.count_nonzero(worths >= higher)), count_digits(worths.view(np.uint32), upper))
         for worths in _all_worths(slabs, slab)
     ]
 
