@@ -71,7 +71,7 @@ def model_words(
 
 def _ids_in(target: Vocabulary, words: Vocabulary, default: int | None = None) -> Ids:
     ids = target.lookup(words.words, default).copy()
-    ids[[words.unk_id, words.bos_id, words.eos_id]] = target.unk_id, target.bos_id, target.eos_id
+    ids[words.marker_ids] = target.marker_ids
     return ids
 
 

@@ -14,6 +14,7 @@ from nextword.jit.byte_ops import view
 from nextword.model import LanguageModel
 from nextword.ngram.model import MarkovModel
 from nextword.progress import note
+from nextword.query.subword_search import spells_words
 from nextword.text.vocabulary.spellings import Spellings
 
 _LEAST_SHARE = 1e-10  # so that a word whose estimate is 0 can still be tried
@@ -28,7 +29,7 @@ class Lexicon:
 
     def __init__(self, model: LanguageModel, labels: Sequence[Label]) -> None:
         tokenizer, vocabulary = model.codec.tokenizer, model.vocabulary
-        self.has_words = not (tokenizer.is_subword or tokenizer.name == "char")
+        self.has_words = not spells_words(tokenizer)
         self.labels_case = shared_case(labels)
         own_case = "lower" if tokenizer.lowercase else "upper" if tokenizer.uppercase else None
         self._case = self.labels_case or own_case
@@ -47,7 +48,7 @@ class Lexicon:
         self.shares = np.maximum(_unigram_shares(model), _LEAST_SHARE)
         spellings = Spellings.of(self._fold(vocabulary.words))
         is_usable = _is_spelled_with(spellings, self.letters)
-        markers = [vocabulary.unk_id, vocabulary.bos_id, vocabulary.eos_id]
+        markers = vocabulary.marker_ids
         is_usable[markers] = False
         if (
             self.has_words

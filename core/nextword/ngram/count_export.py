@@ -91,7 +91,7 @@ def _ngrams(tables: CountTables) -> Iterator[tuple[Records, Counts]]:
     words, unigrams = tables.codec.vocabulary, tables.word_counts.copy()
     unigrams[words.bos_id] = unigrams[words.eos_id]  # as SRILM counts it
     ids = np.arange(len(words), dtype=np.int32)
-    ids = ids[(unigrams > 0) | ~np.isin(ids, [words.unk_id, words.bos_id, words.eos_id])]
+    ids = ids[(unigrams > 0) | ~np.isin(ids, words.marker_ids)]
     yield ids[None], unigrams[ids]
     for depth in range(1, tables.order):
         for context in (each for each in shared_contexts(tables.bounds) if len(each) == depth):

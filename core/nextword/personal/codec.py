@@ -1,16 +1,13 @@
 """A codec that also knows the words which one user has added."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from nextword.text.codec import Codec, Encoded
+from nextword.text.codec import NATS_PER_BYTE, Codec, Encoded
 from nextword.text.vocabulary import EOS, MARKERS
 from nextword.text.vocabulary.extended import ExtendedVocabulary
-
-_NATS_PER_BYTE = math.log(256)
 
 
 @dataclass(frozen=True)
@@ -26,7 +23,7 @@ class PersonalCodec(Codec):
                 for place, token in tokens:
                     if word := words.added.get(token):
                         encoded.ids[place] = word
-                        encoded.spelling_nats[row] -= (len(token.encode()) + 1) * _NATS_PER_BYTE
+                        encoded.spelling_nats[row] -= (len(token.encode()) + 1) * NATS_PER_BYTE
         return encoded
 
     def adding(self, line: str) -> list[int]:

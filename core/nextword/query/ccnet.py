@@ -3,7 +3,6 @@
 The steps and their order are those of each tool, so that its perplexities come out the same.
 """
 
-import math
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -15,7 +14,7 @@ import numpy as np
 from nextword.ngram.arpa import NATS_PER_LOG10
 from nextword.query.document_scores import Sums
 from nextword.query.primitives import Predictor
-from nextword.text.codec import Encoded
+from nextword.text.codec import NATS_PER_BYTE, Encoded
 from nextword.text.strings import Ints
 from nextword.text.tokenizers.properties import pattern
 from nextword.text.tokenizers.segmenters.sentence_piece import SentencePiece
@@ -132,7 +131,7 @@ def _encode(subwords: SentencePiece, words: Vocabulary, texts: list[str]) -> Enc
     places = np.flatnonzero(pieces == subwords.unk_id)
     ids[places], spelled[places] = _looked_up(unknown, words)
     text_bytes = np.array([len(text.encode()) + 1 for text in texts])
-    return Encoded(ids, offsets, text_bytes, np.add.reduceat(spelled, offsets[:-1]) * math.log(256))
+    return Encoded(ids, offsets, text_bytes, np.add.reduceat(spelled, offsets[:-1]) * NATS_PER_BYTE)
 
 
 @lru_cache(maxsize=64)

@@ -4,7 +4,6 @@ The evidence is a trial: the model would know clearly more of the text if it wer
 Unknown words alone are no evidence, as a small model or a new subject has many.
 """
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from nextword.progress import note
-from nextword.text.codec import Codec
+from nextword.text.codec import NATS_PER_BYTE, Codec
 from nextword.text.tokenizers import BUILT_IN, Tokenizer
 from nextword.text.tokenizers.characters import RULES, is_han
 from nextword.text.tokenizers.properties import is_unspaced
@@ -81,7 +80,7 @@ def text_mismatch(codec: Codec, lines: Sequence[str], is_assumed: bool) -> str |
     size = len("\n".join(sample).encode(errors="replace")) + 1
 
     def unknown_bytes(tokenizer: Tokenizer) -> float:
-        return Codec(tokenizer, codec.vocabulary).encode(sample).spelling_nats.sum() / math.log(256)
+        return Codec(tokenizer, codec.vocabulary).encode(sample).spelling_nats.sum() / NATS_PER_BYTE
 
     def is_enough(saved: float, share: float, least: int) -> bool:
         return saved >= max(share * size, least - 0.5)

@@ -9,7 +9,7 @@ from nextword.query.choosing import Chooser
 from nextword.query.primitives import Predictor, State
 from nextword.query.subword_search import Word, best_spelled_words, spells_words
 
-_LEAST_BEAM = 8
+LEAST_BEAM = 8
 
 
 class Phrase(NamedTuple):
@@ -32,7 +32,7 @@ def beam_search(
     """Return the best phrases of `words` words, or of fewer if they are scored with `</s>`."""
     beam = [Phrase(0.0, 0.0, (), state)]
     for position in range(words):
-        width = k if position == words - 1 else max(k, _LEAST_BEAM)
+        width = k if position == words - 1 else max(k, LEAST_BEAM)
         going = _caught_up(model, [phrase for phrase in beam if not phrase.has_ended])
         if not going:
             break

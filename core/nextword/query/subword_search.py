@@ -73,7 +73,7 @@ def pieces_of(codec: Codec) -> Pieces:
     vocabulary = codec.vocabulary
     written = [codec.mid_sentence([token]) for token in vocabulary]
     is_usable = np.array([bool(text) and "\ufffd" not in text for text in written])
-    is_usable[[vocabulary.unk_id, vocabulary.bos_id, vocabulary.eos_id]] = False
+    is_usable[vocabulary.marker_ids] = False
     is_glued = is_usable & [not text[:1].isspace() for text in written]
     extends = is_glued & [is_in_word(text[:1] or " ") for text in written]
     texts = np.array([text.lstrip() for text in written])

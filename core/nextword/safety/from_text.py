@@ -68,7 +68,7 @@ def support_of_text(
     if is_small:
         entries, held[before == 0] = entries[entries & VALUE_BITS == NO_CAP], 2
     lone_words = np.maximum(before, held) == 1
-    lone_words[[words.unk_id, words.bos_id, words.eos_id]] = False
+    lone_words[words.marker_ids] = False
     written = [write_tables(data, entries, bits)]
     for index, arrays in enumerate(earlier.files if earlier else [], 1):
         written.append(data.write_arrays(tables_name(index), arrays))

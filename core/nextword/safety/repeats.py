@@ -75,7 +75,7 @@ class Repeats(NamedTuple):
         hashes = ngram_hashes(vocabulary.table[1], words)
         order = np.argsort(counted := with_counts(hashes, counts[words], self.most))
         is_lone[words[order[self.places_in(counted[order])]]] = True
-        is_lone[[vocabulary.unk_id, vocabulary.bos_id, vocabulary.eos_id]] = False
+        is_lone[vocabulary.marker_ids] = False
         return is_lone
 
 

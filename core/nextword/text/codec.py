@@ -32,7 +32,7 @@ from nextword.text.vocabulary.word_table import (
 
 _TOKENIZER_FILE = "codec.json"
 _UNK = packed(UNK.encode())
-_NATS_PER_BYTE = math.log(256)
+NATS_PER_BYTE = math.log(256)
 
 
 class Encoded(NamedTuple):
@@ -147,7 +147,7 @@ def _encode(
                 if word in (bos, eos) or (spell_unk and word == unk):
                     word = unk
                     if spell_unk or end - start != 5 or first_bytes(keys[token], 5) != _UNK:
-                        spelling_nats[line] += (end - start + 1) * _NATS_PER_BYTE
+                        spelling_nats[line] += (end - start + 1) * NATS_PER_BYTE
                 ids[size] = word
                 size += 1
             if end < len(text) and text[end] == NEWLINE:

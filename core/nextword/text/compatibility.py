@@ -57,5 +57,5 @@ def respelled(
     ids = (table := WordTable()).add_words(*Spellings.of(spelled))
     totals = np.zeros(table.size, np.int64)
     np.add.at(totals, ids, counts)
-    vocabulary, totals = Vocabulary.from_counts(Spellings(*table.arrays()[2:]), totals)
+    vocabulary, totals = Vocabulary.from_counts(Spellings.in_table(table), totals)
     return vocabulary, totals, vocabulary.lookup(spelled)

@@ -272,7 +272,7 @@ def _build(
 
 def _coverage(counts: NDArray[np.int64], vocabulary: Vocabulary) -> dict[str, float]:
     """The share of train's words that the most frequent entries of the vocabulary cover."""
-    known = np.delete(counts, [vocabulary.unk_id, vocabulary.bos_id, vocabulary.eos_id])
+    known = np.delete(counts, vocabulary.marker_ids)
     covered = np.append(0, np.cumsum(np.sort(known)[::-1]))
     sizes = [size for size in (100, 1000, 10_000, 50_000) if size < len(known)] + [len(known)]
     return {str(size): covered[size] / (covered[-1] + counts[vocabulary.unk_id]) for size in sizes}

@@ -81,7 +81,7 @@ def tokenise(job: Job, has_held_out: bool, part: Part) -> dict[str, Any]:
             name = f"{split}-{part.index:06d}.txt"
             files[name] = job.data.write_bytes(name, selected.tobytes())
     counts = np.pad(counts, (0, table.size - len(counts)))
-    write_words(job.scratch, part.index, Spellings(*table.arrays()[2:]), counts)
+    write_words(job.scratch, part.index, Spellings.in_table(table), counts)
     job.scratch.write_arrays(f"ids/{part.index}.arrow", arrays)
     return {
         "tokens": tokens,

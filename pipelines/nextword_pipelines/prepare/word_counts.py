@@ -42,7 +42,7 @@ def _added(
         ids = table.add_words(*words.take(rows))
         totals = np.pad(totals, (0, table.size - len(totals)))
         totals[ids] += counts[rows]
-    words = Spellings(*table.arrays()[2:])
+    words = Spellings.in_table(table)
     order = words.argsort()
     order = np.append(np.arange(len(MARKERS)), order[order >= len(MARKERS)])
     return words.take(order), totals[order]

@@ -10,6 +10,7 @@ from starlette.responses import Response, StreamingResponse
 from nextword import sampling
 from nextword.model import LanguageModel
 from nextword.personal.model import PersonalModel
+from nextword.query.phrases import LEAST_BEAM
 from nextword.query.subword_search import spells_words
 from nextword.scoring import LineScore, explain_lazily, finite
 from nextword.suggestion import Query, complete
@@ -28,7 +29,6 @@ Fragments = list[tuple[int, str]]  # a sample's number, and its new text
 
 _CHUNK_BYTES = 64 << 10
 _TOKENS_PER_DUMP = 512  # The JSON encoder holds the GIL for the whole of a call.
-_LEAST_BEAM = 8
 _CACHED_TOKENS = 150  # of a history, which a network reads anew for each request
 _LEARNED_AT_ONCE = 10  # characters of history that count as one in a request's size
 _STEPS_PER_WORD = 4
@@ -168,7 +168,7 @@ def _size(texts: list[str]) -> int:
 
 def _search_size(model: LanguageModel, asked: schemas.SuggestRequest) -> int:
     """Estimate how many predictions a search for phrases or for whole words makes."""
-    beam = max(asked.k, _LEAST_BEAM)
+    beam = max(asked.k, LEAST_BEAM)
     later_words = (asked.words - 1) * beam
     if not spells_words(model.codec.tokenizer):
         return later_words * _STEPS_PER_WORD

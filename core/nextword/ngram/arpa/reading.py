@@ -148,7 +148,7 @@ class _Reader:
             self._advance(parsed.lines, len(parsed.logprobs), parsed.fault)
             blocks.append((parsed.logprobs, parsed.backoffs))
         self._check_count(1, table.size)
-        words = Vocabulary.from_words(Spellings(*table.arrays()[2:]))
+        words = Vocabulary.from_words(Spellings.in_table(table))
         for marker in (words.bos_id, words.eos_id):
             if marker >= table.size:
                 cause = f"the 1-grams lack {words[marker]}"

@@ -56,7 +56,7 @@ class UnspelledCodec(Codec):
         tidied = self.tokenizer.tidy(text, True, np.empty(count, np.int64))
         table = marker_table()
         table.add_text(view(self.tokenizer.separate(tidied)), False)
-        words = Spellings(*table.arrays()[2:])
+        words = Spellings.in_table(table)
         ids = self.vocabulary.lookup(words)
         known = np.append(0, np.flatnonzero(ids))
         codec = Codec(self.tokenizer, Vocabulary.from_words(words.take(known), UNK))

@@ -105,7 +105,7 @@ def parse_files(task: tuple[Sequence[CountFile], Folder]) -> list[dict[str, Any]
             np.sum([each.balance for each in by_order], axis=0),
         )
         listings = [*(each for each in listings if len(each.orders) > 1), together]
-    spellings, described = Spellings(*table.arrays()[2:]), []
+    spellings, described = Spellings.in_table(table), []
     for listing in listings:
         its_files = [files[number] for number in listing.files]
         if listing.tokens.max() >= MOST_TOKENS:

@@ -189,7 +189,7 @@ def merge_vocabularies(sources: Sequence[Source]) -> tuple[Vocabulary, Counts, l
     union, unknowns = WordTable(), {words[words.unk_id] for words in vocabularies}
     union.add_words(*Spellings.of([unknowns.pop() if len(unknowns) == 1 else UNK, BOS, EOS]))
     in_union = [union.add_words(*words.spellings) for words in vocabularies]
-    spellings = Spellings(*union.arrays()[2:])
+    spellings = Spellings.in_table(union)
     merged, total = Vocabulary.from_counts(spellings, _added(sources, in_union, union.size))
     return merged, total, [merged.lookup(words.spellings) for words in vocabularies]
 

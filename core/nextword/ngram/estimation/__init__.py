@@ -56,7 +56,7 @@ class Estimation:
             )
         words, root, least = tables.codec.vocabulary, tables.root, settings.min_count(1)
         is_word = (root.counts >= least) | (least == 1)
-        is_word[[words.unk_id, words.bos_id, words.eos_id]] = True
+        is_word[words.marker_ids] = True
         size = int(is_word.sum()) - 1
         smoother = smoother_class(settings)(settings, order, size, tables.facts)
         uniform = is_word / size

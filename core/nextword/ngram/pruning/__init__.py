@@ -66,7 +66,7 @@ def _prune(
 ) -> Stored:
     inputs = {"pruned": model.stored.content_fingerprint}
     if is_kept is not None:
-        inputs["words"] = model.vocabulary.capped(2 * is_kept, None, 2)[0].fingerprint
+        inputs["words"] = model.vocabulary.restricted(is_kept)[0].fingerprint
     opened = partial(
         Output,
         kind=layout.KIND,
@@ -90,7 +90,7 @@ def _in_lexicon(model: UnopenedModel, settings: PruneSettings) -> Mask | None:
         )
     listed = read_vocabulary(path, tokenizer)
     ids = words.lookup(listed.spellings, ABSENT)
-    ids[[listed.unk_id, listed.bos_id, listed.eos_id]] = words.unk_id, words.bos_id, words.eos_id
+    ids[listed.marker_ids] = words.marker_ids
     is_kept = np.zeros(len(words), bool)
     is_kept[ids[ids != ABSENT]] = True
     if is_kept.sum() == len(MARKERS):
@@ -153,7 +153,7 @@ class _Job:
     ) -> Mask | None:
         """Drop the rarest words if the vocabulary would crowd out the n-grams. A lexicon stays."""
         words, priority = model.vocabulary, model.unigrams.copy()
-        priority[[words.unk_id, words.bos_id, words.eos_id]] = np.inf
+        priority[words.marker_ids] = np.inf
         ranks = np.argsort(np.argsort(-priority, kind="stable"))
 
         @cache
@@ -218,7 +218,7 @@ class _Job:
         codec, unigrams, shards = model.codec, model.unigrams, []
         bounds = slabs.bounds if slabs.order > 1 else slabs.bounds[:1]
         if kept:
-            codec = codec.with_vocabulary(codec.vocabulary.capped(2 * kept.is_kept, None, 2)[0])
+            codec = codec.with_vocabulary(codec.vocabulary.restricted(kept.is_kept)[0])
             unigrams, bounds = kept.unigrams(unigrams), kept.bounds(bounds)
         if slabs.order > 1:
             task = partial(_write_shard, output.data, bounds, levels_of)

@@ -65,7 +65,7 @@ class Vocabulary(Sequence[str]):
             listed = cls(table.arrays(), ids, (0, 0, 0)).lookup(UNKNOWN_SPELLINGS, ABSENT)
             unk = UNKNOWN_SPELLINGS[int(np.argmax(listed != ABSENT))]
         markers = table.add_words(*Spellings.of([unk, BOS, EOS]))
-        order = Spellings(*table.arrays()[2:]).argsort()
+        order = Spellings.in_table(table).argsort()
         return cls(table.arrays(), order.astype(np.uint32), markers.tolist())
 
     @classmethod
@@ -172,6 +172,11 @@ class Vocabulary(Sequence[str]):
         text = view(to_utf8(word))
         return int(self.lookup(Spellings(frozen(np.array([0, len(text)])), text), default)[0])
 
+    @property
+    def marker_ids(self) -> list[int]:
+        """The ids of the unknown word, `<s>` and `</s>`."""
+        return [self.unk_id, self.bos_id, self.eos_id]
+
     def with_prefix(self, prefix: str) -> Ids:
         """Return the ids of the words that start with `prefix`, sorted by spelling."""
         first, end = prefix_bounds(*self.spellings, self.by_spelling, view(to_utf8(prefix)))
@@ -188,10 +193,14 @@ class Vocabulary(Sequence[str]):
         if size is not None and size <= len(MARKERS):
             raise UserError(f"vocab_size={size} leaves no room beside the markers; give 4 or more.")
         priority = counts.astype(np.int64)
-        priority[[self.unk_id, self.bos_id, self.eos_id]] = np.iinfo(np.int64).max
+        priority[self.marker_ids] = np.iinfo(np.int64).max
         is_kept = priority >= (min_count if min_count and min_count > 1 else 0)
         if size is not None and size < len(self):
             is_kept[np.argsort(-priority, kind="stable")[size:]] = False
+        return self.restricted(is_kept)
+
+    def restricted(self, is_kept: NDArray[np.bool_]) -> tuple["Vocabulary", Ids]:
+        """As `capped`, for the words that a mask names. It must name the markers."""
         new_ids = (np.cumsum(is_kept) - 1).astype(np.uint32)
         if is_kept.all():
             return self, new_ids
@@ -201,7 +210,7 @@ class Vocabulary(Sequence[str]):
 
     def save(self, folder: Folder) -> dict[str, FileEntry]:
         index: dict[str, NDArray[Any]] = {
-            "markers": np.array([self.unk_id, self.bos_id, self.eos_id], np.uint32),
+            "markers": np.array(self.marker_ids, np.uint32),
             "slots": self.table[0],
             "keys": self.table[1],
             "by_spelling": self._by_spelling,

@@ -69,7 +69,7 @@ class ExtendedVocabulary(Vocabulary):
         """The added words as a vocabulary of their own, and the id here of each of its words."""
         added = self.added.copy()
         words = Vocabulary.from_words(added, self.base[self.unk_id])
-        return words, np.array([*added.values(), self.unk_id, self.bos_id, self.eos_id], np.uint32)
+        return words, np.array([*added.values(), *self.marker_ids], np.uint32)
 
     @cached_property
     def words(self) -> pa.LargeStringArray:

@@ -11,7 +11,7 @@ from nextword.errors import UserError
 from nextword.jit import helper, kernel
 from nextword.jit.byte_ops import Bytes, first_bytes, frozen, peek, view
 from nextword.jit.intrinsics import store8
-from nextword.text.vocabulary.word_table import Ids, Offsets
+from nextword.text.vocabulary.word_table import Ids, Offsets, WordTable
 
 _RADIX_ROUNDS = 4  # of 8 bytes each; the few words that still tie are compared whole
 
@@ -45,6 +45,11 @@ class Spellings(NamedTuple):
             return cls(frozen(offsets), view(text or b""))
         encoded = list(map(to_utf8, words))
         return cls(frozen(np.cumsum([0, *map(len, encoded)])), view(b"".join(encoded)))
+
+    @classmethod
+    def in_table(cls, table: WordTable) -> "Spellings":
+        """View the words that a table has so far, by id."""
+        return cls(*table.arrays()[2:])
 
     @property
     def size(self) -> int:

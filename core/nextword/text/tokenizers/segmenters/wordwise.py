@@ -33,7 +33,7 @@ class PieceCache:
                 self._table, self._pieces = marker_table(), Spellings.of(_MARKER_PIECES)
             self._held_bytes = _MOST_BYTES  # so that the cache starts afresh if the library fails
             ids, known = self._table.add_words(*words), self._pieces.size
-            listed = Spellings(*self._table.arrays()[2:])
+            listed = Spellings.in_table(self._table)
             if new := listed.to_arrow()[known:].to_pylist():
                 texts = [self._prefix + word.replace("\0", " ") for word in new]
                 text = np.frombuffer(bytearray(self._segment(texts) + b"\n"), np.uint8)
@@ -49,7 +49,7 @@ def separate_wordwise(tidy: Bytes, first: PieceCache, later: PieceCache | None) 
     """`first` serves the first word of each line, and without `later` all the others too."""
     table = marker_table()
     ids = table.add_text(_with_blanks_glued(tidy) if later else tidy, keep_empty_lines=True)
-    words = Spellings(*table.arrays()[2:])
+    words = Spellings.in_table(table)
     if not later:
         return first.pieces(words).take(ids).text
     starts = np.append(0, np.flatnonzero(ids[:-1] == len(MARKERS) - 1) + 1)
