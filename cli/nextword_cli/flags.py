@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
-from nextword.settings import choices_of, from_dict, type_hints, without_none
+from nextword.settings import choices_of, settings_among, type_hints, without_none
 
 T = TypeVar("T")
 Argument = Callable[[Any], object]  # adds one or more arguments to a parser or to a group
@@ -88,10 +88,4 @@ def flags_for(
 
 def read_settings(args: Given, cls: type[T], skip: Collection[str] = ()) -> T:
     """Build settings from flags or keywords. A field that was not given keeps its default."""
-    given = args if isinstance(args, Mapping) else vars(args)
-    names = (name for name in field_names(cls) if name in given and name not in skip)
-    return from_dict(cls, {name: given[name] for name in names})
-
-
-def field_names(cls: type[Any]) -> list[str]:
-    return [field.name for field in dataclasses.fields(cls)]
+    return settings_among(cls, args if isinstance(args, Mapping) else vars(args), skip)

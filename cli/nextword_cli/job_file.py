@@ -13,9 +13,8 @@ from typing import Any, get_args, get_origin
 
 from nextword.errors import UserError, unknown_name
 from nextword.ngram.settings import NgramSettings
-from nextword.settings import convert_values, to_dict, type_hints
+from nextword.settings import convert_values, field_names, to_dict, type_hints
 from nextword.storage.folder import Folder, read_file
-from nextword_cli.flags import field_names
 from nextword_cli.options import VOCABULARY_LIMITS
 from nextword_pipelines.prepare import PrepareSettings
 from nextword_training.recipes.settings import Recipe

@@ -9,17 +9,9 @@ from typing import TYPE_CHECKING
 
 from nextword.errors import UserError
 from nextword.ngram.settings import NgramSettings
+from nextword.settings import field_names
 from nextword.text.settings import ReadSettings
-from nextword_cli.flags import (
-    Argument,
-    Given,
-    argument,
-    epilog,
-    field_names,
-    flags_for,
-    read_settings,
-    switch,
-)
+from nextword_cli.flags import Argument, Given, argument, epilog, flags_for, read_settings, switch
 from nextword_pipelines.prepare import PrepareSettings
 
 if TYPE_CHECKING:

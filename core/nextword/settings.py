@@ -105,6 +105,16 @@ def from_dict(cls: type[T], values: Mapping[str, Any]) -> T:
     return cls(**convert_values(cls, values))
 
 
+def field_names(cls: type[Any]) -> list[str]:
+    return [field.name for field in dataclasses.fields(cls)]
+
+
+def settings_among(cls: type[T], values: Mapping[str, Any], skip: Collection[str] = ()) -> T:
+    """As `from_dict`, for `values` that also hold other classes' settings."""
+    names = (name for name in field_names(cls) if name in values and name not in skip)
+    return from_dict(cls, {name: values[name] for name in names})
+
+
 def convert_values(cls: type[Any], values: Mapping[str, Any]) -> dict[str, Any]:
     """Each of `values` as the type of its field in `cls`."""
     hints = type_hints(cls)

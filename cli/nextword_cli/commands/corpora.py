@@ -4,9 +4,10 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from nextword.progress import note
+from nextword.settings import field_names
 from nextword.text.settings import ReadSettings
 from nextword_cli import options
-from nextword_cli.flags import argument, command, field_names, flags_for, read_settings
+from nextword_cli.flags import argument, command, flags_for, read_settings
 from nextword_cli.printing import print_json, print_result
 from nextword_pipelines.filter import FilterSettings, SelectSettings, filter_corpus, select
 from nextword_pipelines.prepare import PrepareSettings, prepare

@@ -17,19 +17,11 @@ from nextword.query_settings import (
     Sampling,
     SuggestSettings,
 )
-from nextword.settings import to_dict
+from nextword.settings import field_names, to_dict
 from nextword.text.settings import ReadSettings
 from nextword_cli import options
 from nextword_cli.commands import speech
-from nextword_cli.flags import (
-    argument,
-    command,
-    field_names,
-    flags_for,
-    one_of,
-    read_settings,
-    switch,
-)
+from nextword_cli.flags import argument, command, flags_for, one_of, read_settings, switch
 from nextword_cli.printing import cell, print_json, print_lines, print_result, print_table
 
 if TYPE_CHECKING:

@@ -7,17 +7,10 @@ from typing import get_args
 from nextword.errors import UserError
 from nextword.progress import note
 from nextword.query_settings import Context
+from nextword.settings import field_names
 from nextword.text.settings import ReadSettings
 from nextword_cli import options
-from nextword_cli.flags import (
-    argument,
-    command,
-    field_names,
-    flags_for,
-    one_of,
-    read_settings,
-    switch,
-)
+from nextword_cli.flags import argument, command, flags_for, one_of, read_settings, switch
 from nextword_cli.printing import print_json, print_written
 from nextword_serving.settings import OnnxSettings
 

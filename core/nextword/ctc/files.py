@@ -13,9 +13,8 @@ from nextword.ctc.logits import as_logits
 from nextword.ctc.search import Logits
 from nextword.errors import UserError
 from nextword.storage.folder import Folder, PathLike
-from nextword.text.reading import all_lines
+from nextword.text.reading import plain_lines
 from nextword.text.reading.files import find_files
-from nextword.text.settings import ReadSettings
 
 _SAVING = "save each utterance with numpy.save, or them all with numpy.savez"
 _COMMENT, _SEPARATOR = re.compile(r"(^|\s)#\s.*"), re.compile("[\t,;，；、]")
@@ -80,6 +79,6 @@ def _unreadable(uri: str) -> UserError:
 
 def read_hotwords(path: PathLike, encoding: str = "utf-8") -> list[str]:
     """Return a file's words and phrases. Line ends, tabs, commas and semicolons separate them."""
-    lines = all_lines(path, ReadSettings(encoding=encoding, format="text"))
+    lines = plain_lines(path, encoding)
     cells = (cell for line in lines for cell in _SEPARATOR.split(_COMMENT.sub("", line)))
     return [cell.strip() for cell in cells if any(map(str.isalpha, cell))]

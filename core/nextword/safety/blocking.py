@@ -149,15 +149,14 @@ def _compiled(entry: str) -> re.Pattern[str]:
 
 
 def _read(path: PathLike) -> list[str]:
-    from nextword.text.reading import all_lines
-    from nextword.text.settings import ReadSettings
+    from nextword.text.reading import plain_lines
 
     if not Folder.at(path).info().is_file:
         raise UserError(
             f"The block list {os.fspath(path)} is not a file; give a file with an entry on each "
             "line, or in Python a list of entries."
         )
-    lines = all_lines(path, ReadSettings(format="text", keep_empty_lines=True))
+    lines = plain_lines(path, keep_empty=True)
     entries = [entry for line in lines if (entry := _COMMENT.sub("", line).strip())]
     is_numbered = len(entries) > 2 and all(map(_NUMBERED.search, entries))
     for entry in entries:

@@ -11,9 +11,8 @@ from typing import Any
 from nextword.errors import UserError
 from nextword.progress import note
 from nextword.storage.folder import PathLike
-from nextword.text.reading import all_lines
+from nextword.text.reading import plain_lines
 from nextword.text.reading.files import listed
-from nextword.text.settings import ReadSettings
 
 Reading = tuple[str, list[str]]  # what may be a row's id, and the cells that would be its text
 Row = tuple[int, list[Reading]]  # a line's number, and its readings, the surest first
@@ -37,8 +36,7 @@ def read_references(path: PathLike, ids: Sequence[str], encoding: str = "utf-8")
     A line is an id and its text, with white space, a comma, a semicolon or a bar between them; or
     sclite's `text (id)`; or a JSON object; or a row of a table whose header names those columns.
     """
-    settings = ReadSettings(encoding=encoding, format="text", keep_empty_lines=True)
-    lines, names = all_lines(path, settings), _Names(ids)
+    lines, names = plain_lines(path, encoding, keep_empty=True), _Names(ids)
     found: dict[str, str] = {}
     others, has_columns = 0, False
     for number, readings in _table_rows(path, lines) or _line_rows(lines, names):

@@ -16,8 +16,7 @@ from nextword.progress import note
 from nextword.settings import from_dict
 from nextword.storage.folder import Folder, read_file
 from nextword.storage.manifest import fingerprint_of, open_stored
-from nextword.text.reading import all_lines
-from nextword.text.settings import ReadSettings
+from nextword.text.reading import plain_lines
 from nextword_pipelines.filter.settings import FilterSettings, Metric
 
 KIND = "filtered"
@@ -117,7 +116,7 @@ def _earlier_bands(settings: FilterSettings, models: Mapping[str, str]) -> Bands
 def _from_table(settings: FilterSettings, bands: Bands) -> Bands:
     """CCNet's table has a row for each percentile, and a column for each language."""
     place = str(settings.cutoffs)
-    lines = all_lines(place, ReadSettings(format="text", encoding=settings.encoding))
+    lines = plain_lines(place, settings.encoding)
     delimiter = next((mark for mark in "\t;" if mark in "".join(lines)), ",")
     rows = ([cell.strip('" ') for cell in line.split(delimiter)] for line in lines)
     columns, *body = [row for row in rows if any(row)] or [[]]

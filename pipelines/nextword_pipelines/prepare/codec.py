@@ -9,9 +9,8 @@ from nextword.settings import to_dict
 from nextword.storage.folder import Folder
 from nextword.storage.manifest import MANIFEST, open_stored
 from nextword.text.codec import Codec
-from nextword.text.reading import all_lines
+from nextword.text.reading import plain_lines
 from nextword.text.reading.word_lists import read_vocabulary
-from nextword.text.settings import ReadSettings
 from nextword.text.tokenizers import Tokenizer, make_tokenizer
 from nextword.text.vocabulary import Vocabulary
 from nextword_pipelines.prepare.codec_settings import TOKENIZER_SETTINGS, CodecSettings
@@ -59,9 +58,9 @@ def supplied_codec(settings: CodecSettings) -> tuple[Tokenizer, Vocabulary | Non
     name = settings.tokenizer or "word"
     tokenizer = make_tokenizer(name, may_train=True, **_options(settings))
     if settings.user_dictionary:
-        plain = ReadSettings(encoding=settings.encoding, format="text")
+        lines = plain_lines(settings.user_dictionary, settings.encoding)
         # jieba would take a tab or a second space for part of the word.
-        entries = (" ".join(line.split()) for line in all_lines(settings.user_dictionary, plain))
+        entries = (" ".join(line.split()) for line in lines)
         tokenizer = replace(tokenizer, model=_user_dictionary(tokenizer, entries))
     if not settings.vocabulary:
         return tokenizer, own_ids(tokenizer)

@@ -23,7 +23,7 @@ from nextword.keywords import accepts, types
 from nextword.ngram.counting import count_tables
 from nextword.ngram.settings import CountSettings, NgramSettings
 from nextword.ngram.tree import layout
-from nextword.settings import PathLike, from_dict
+from nextword.settings import PathLike, settings_among
 from nextword.storage import dataset
 from nextword.storage.folder import Folder
 from nextword.storage.manifest import Stored, fingerprint_of
@@ -38,11 +38,6 @@ T = TypeVar("T")
 
 _FILE_CHARACTERS = 8 << 20
 _FOR_FILES = ("format", "encoding", "text_field", "weight_field", "source_weights")
-
-
-def settings_of(cls: type[T], keywords: Mapping[str, Any]) -> T:
-    names = {field.name for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
-    return from_dict(cls, {name: keywords[name] for name in names & keywords.keys()})
 
 
 def _size(element: Any) -> int:
@@ -85,7 +80,7 @@ class _Build(beam.PTransform, ABC):
         super().__init__()
         for name in keywords.keys() & _FOR_FILES:
             raise UserError(f"{name} is for reading files, and a transform takes texts; drop it.")
-        self._out, self._reading = Folder.at(out), settings_of(PrepareSettings, keywords)
+        self._out, self._reading = Folder.at(out), settings_among(PrepareSettings, keywords)
         parent, _, name = self._out.uri.rpartition("/")
         if parent.endswith(":/"):
             raise UserError(f"{self._out} is a whole bucket; give a folder in it.")
@@ -169,7 +164,7 @@ class CountNgrams(_Build):
     def __init__(self, out: PathLike, **settings: Unpack[types.NgramKeywords]) -> None:
         """`out` is the folder to write."""
         super().__init__(out, settings)
-        self._settings = settings_of(CountSettings, settings)
+        self._settings = settings_among(CountSettings, settings)
 
     def _job(
         self, files: list[str], stored: list[Stored], reading: PrepareSettings, work: Folder
@@ -200,7 +195,7 @@ class BuildNgram(_Build):
     def __init__(self, out: PathLike, **settings: Unpack[types.NgramKeywords]) -> None:
         """`out` is the folder to write."""
         super().__init__(check_model_folder(out), settings)
-        self._settings = settings_of(NgramSettings, settings)
+        self._settings = settings_among(NgramSettings, settings)
 
     def _job(
         self, files: list[str], stored: list[Stored], reading: PrepareSettings, work: Folder

@@ -14,7 +14,7 @@ from nextword.keywords import accepts
 from nextword.loading import load
 from nextword.model import LanguageModel
 from nextword.scoring import LineScore
-from nextword.settings import PathLike
+from nextword.settings import PathLike, settings_among
 from nextword.storage.folder import Folder
 from nextword.text.reading import document_lines
 from nextword.text.settings import ReadSettings
@@ -22,7 +22,6 @@ from nextword.text.tokenizers import TRAINED, Tokenizer
 from nextword.text.vocabulary.spellings import to_utf8
 from nextword_pipelines.prepare.codec import supplied_codec
 from nextword_pipelines.prepare.codec_settings import CodecSettings
-from nextword_pipelines.transforms.building import settings_of
 
 _BATCH = {"min_batch_size": 256, "max_batch_size": 2048}
 
@@ -34,7 +33,7 @@ class Tokenize(beam.PTransform):
     def __init__(self, **settings: Any) -> None:
         """Take the tokenizer that the settings name; `like` names a model that has it."""
         super().__init__()
-        self._tokenizer, _ = supplied_codec(settings_of(CodecSettings, settings))
+        self._tokenizer, _ = supplied_codec(settings_among(CodecSettings, settings))
         if self._tokenizer.name in TRAINED and not self._tokenizer.model:
             raise UserError(
                 f"The tokenizer {self._tokenizer.name} must first learn from a corpus; give it to "

@@ -224,3 +224,9 @@ def _checked_blocks(
 def all_lines(source: PathLike, settings: ReadSettings = ReadSettings()) -> list[str]:
     """Return the sentences of a text that fits in memory."""
     return list(chain.from_iterable(read_lines(source, settings)))
+
+
+def plain_lines(path: PathLike, encoding: str = "utf-8", *, keep_empty: bool = False) -> list[str]:
+    """Return the lines of a small file, whatever format its name or content suggests."""
+    settings = ReadSettings(encoding=encoding, format="text", keep_empty_lines=keep_empty)
+    return all_lines(path, settings)

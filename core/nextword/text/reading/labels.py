@@ -6,8 +6,7 @@ from typing import Any
 
 from nextword.errors import UserError
 from nextword.storage.folder import PathLike
-from nextword.text.reading import all_lines
-from nextword.text.settings import ReadSettings
+from nextword.text.reading import plain_lines
 
 _JSON_START = re.compile(r'\s*[\[{]\s*"[^\t\n]')
 _COMMENT = re.compile(r"# +[^\d\s]|#\d+\s")  # or one of Kaldi's disambiguation symbols
@@ -16,7 +15,7 @@ _NUMBERED = re.compile(r"\s*?(\S+| )\s+(-?\d+(?:\.\d+)?(?:e-?\d+)?)\s*")
 
 def json_or_lines(path: PathLike, encoding: str) -> tuple[Any, list[str]]:
     """Return a file's JSON value, or None if it is plain text, and its lines."""
-    lines = all_lines(path, ReadSettings(encoding=encoding, format="text", keep_empty_lines=True))
+    lines = plain_lines(path, encoding, keep_empty=True)
     text = "\n".join(lines)
     is_json = str(path).lower().endswith(".json") or _JSON_START.match(text)
     try:

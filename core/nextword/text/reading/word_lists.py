@@ -7,8 +7,7 @@ from itertools import chain
 from nextword.errors import UserError
 from nextword.progress import note
 from nextword.storage.folder import PathLike
-from nextword.text.reading import all_lines
-from nextword.text.settings import ReadSettings
+from nextword.text.reading import plain_lines
 from nextword.text.tokenizers import Tokenizer
 from nextword.text.vocabulary import UNKNOWN_SPELLINGS, Vocabulary
 
@@ -25,8 +24,8 @@ def read_vocabulary(path: PathLike, tokenizer: Tokenizer, encoding: str = "utf-8
     Otherwise they are counts or scores, and are ignored. A pronouncing dictionary gives the first
     word of each line.
     """
-    settings = ReadSettings(encoding=encoding, format="text", keep_empty_lines=True)
-    lines = [line.encode() for line in all_lines(path, settings)]  # to split at ASCII spaces only
+    # Bytes are split at ASCII spaces only.
+    lines = [line.encode() for line in plain_lines(path, encoding, keep_empty=True)]
     rows = [row for line in lines if (row := line.split())]
     if not rows:
         raise UserError(f"The vocabulary {path} is empty; list a word on each line.")
