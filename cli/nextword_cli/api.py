@@ -28,12 +28,11 @@ from nextword.ngram.settings import CountSettings, NgramSettings
 from nextword.ngram.tree.model import NgramModel
 from nextword.query.token_scorer import Text
 from nextword.query_settings import Context
-from nextword.settings import PathLike
+from nextword.settings import PathLike, as_list
 from nextword.storage.dataset import Dataset
 from nextword.storage.folder import Folder
 from nextword.storage.manifest import Stored, open_stored
 from nextword.storage.temporary import temporary
-from nextword.text.reading.files import as_list
 from nextword.text.settings import ReadSettings
 from nextword.text.vocabulary.spellings import to_utf8
 from nextword_cli import conversion, mixing, stages, tracked

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from nextword.errors import listed
 from nextword.kinds import report
 from nextword.loading import load
 from nextword.ngram.binary.probing_model import ProbingModel
@@ -16,7 +17,6 @@ from nextword.reports import key_values, labelled
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.lineage import read_lineage, source_files
 from nextword.storage.manifest import MARKER, Stored, open_stored
-from nextword.text.reading.files import listed
 from nextword_cli.printing import file_size
 from nextword_serving.pinned_text import TEXT_TAG
 from nextword_serving.promotion import decisions

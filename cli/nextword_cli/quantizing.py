@@ -12,9 +12,9 @@ from nextword.neural import int8
 from nextword.ngram import toolkit
 from nextword.ngram.quantized.model import KIND as QUANTIZED_NGRAM
 from nextword.progress import note
+from nextword.storage.claims import check_claimable
 from nextword.storage.folder import Folder
 from nextword.storage.manifest import Stored, open_stored
-from nextword.storage.output import check_claimable
 from nextword.storage.temporary import temporary
 
 

@@ -13,11 +13,11 @@ from nextword.ngram.settings import CountSettings, NgramSettings
 from nextword.progress import note
 from nextword.registry.store import MlflowUnavailableError
 from nextword.reports import dataset_report
+from nextword.settings import as_list
+from nextword.storage.claims import claim
 from nextword.storage.dataset import Dataset
 from nextword.storage.decontaminate import LeftOut
 from nextword.storage.folder import Folder, PathLike
-from nextword.storage.output import claim
-from nextword.text.reading.files import as_list
 from nextword_cli.comparison import Comparison, Result
 from nextword_cli.job_file import JOB_FILE, job_text
 from nextword_cli.tracked import (

@@ -13,12 +13,12 @@ from nextword.errors import UserError
 from nextword.progress import note
 from nextword.registry.names import CHAMPION, Version, check_name
 from nextword.registry.store import MlflowUnavailableError
+from nextword.settings import as_list
 from nextword.storage.dataset import Dataset
 from nextword.storage.decontaminate import LeftOut
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import MANIFEST, Stored
 from nextword.storage.output import Output
-from nextword.text.reading.files import as_list
 from nextword.text.settings import ReadSettings
 from nextword_serving import promotion
 from nextword_serving.pinned_text import pinned_lines

@@ -8,7 +8,7 @@ import dataclasses
 import math
 import operator
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from pkgutil import resolve_name
 from types import NoneType, UnionType
@@ -103,6 +103,10 @@ def to_dict(settings: Any) -> dict[str, Any]:
 def from_dict(cls: type[T], values: Mapping[str, Any]) -> T:
     """Build settings from JSON or TOML values, or from the text of a command line."""
     return cls(**convert_values(cls, values))
+
+
+def as_list(locations: PathLike | Sequence[PathLike]) -> Sequence[PathLike]:
+    return [locations] if isinstance(locations, str | os.PathLike) else locations
 
 
 def field_names(cls: type[Any]) -> list[str]:

@@ -15,8 +15,8 @@ from nextword.errors import UserError
 from nextword.loading import load
 from nextword.neural.gradient_flow import gradient_norms, spaced_lanes, spectral_radii, useful_reach
 from nextword.neural.model import NeuralModel
+from nextword.storage.claims import claim
 from nextword.storage.folder import Folder, PathLike
-from nextword.storage.output import claim
 from nextword.text.reading import read_lines
 from nextword.text.settings import ReadSettings
 from nextword_training.logs.run_log import CHART

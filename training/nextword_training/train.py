@@ -16,10 +16,11 @@ from nextword.neural.model import NeuralModel, save_network
 from nextword.neural.network import Network
 from nextword.progress import note
 from nextword.settings import from_dict, to_dict
+from nextword.storage.claims import check_claimable
 from nextword.storage.decontaminate import LeftOut
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import Stored, open_stored
-from nextword.storage.output import CHECKPOINT, Output, check_claimable, work_folders
+from nextword.storage.output import CHECKPOINT, Output, work_folders
 from nextword_training import hardware
 from nextword_training.corpus import Datasets
 from nextword_training.diagnose import chart

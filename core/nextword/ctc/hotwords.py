@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from nextword.ctc.layout import HOT, NONE, Records
 from nextword.ctc.lexicon import Lexicon
 from nextword.ctc.trie import build_trie, child
+from nextword.errors import listed
 from nextword.jit import helper, kernel
 from nextword.jit.byte_ops import SPACE
 from nextword.progress import note
-from nextword.text.reading.files import listed
 from nextword.text.tokenizers.characters import normalized
 from nextword.text.tokenizers.properties import is_unspaced
 from nextword.text.vocabulary.spellings import Spellings

@@ -43,11 +43,11 @@ from nextword.ngram.tree.model import NgramModel
 from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.progress import note
 from nextword.query.token_scorer import Text
+from nextword.storage.claims import check_claimable
 from nextword.storage.copying import copy_stored
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.large_file import refuse_folder, work_folder
 from nextword.storage.manifest import Stored, held_kind, open_stored
-from nextword.storage.output import check_claimable
 from nextword.storage.temporary import temporary
 from nextword.text.reading.files import find_files
 

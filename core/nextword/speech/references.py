@@ -8,11 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from nextword.errors import UserError
+from nextword.errors import UserError, listed
 from nextword.progress import note
 from nextword.storage.folder import PathLike
 from nextword.text.reading import plain_lines
-from nextword.text.reading.files import listed
 
 Reading = tuple[str, list[str]]  # what may be a row's id, and the cells that would be its text
 Row = tuple[int, list[Reading]]  # a line's number, and its readings, the surest first

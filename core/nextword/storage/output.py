@@ -2,30 +2,26 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from dataclasses import replace
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from nextword.errors import SetupError, UserError
+from nextword.storage.claims import claim, remove_if_unused
 from nextword.storage.folder import FileEntry, Folder, PathLike
-from nextword.storage.lease import LOCK, Lease, busy
+from nextword.storage.lease import Lease
 from nextword.storage.lineage import Origins, write_lineage
 from nextword.storage.manifest import (
     FORMAT_VERSION,
     MANIFEST,
-    MARKER,
     OUR_SUBFOLDER,
     Manifest,
     NewerFormatError,
     Stored,
     fingerprint_of,
-    held_kind,
     read_manifest,
 )
 from nextword.storage.staging import UNFINISHED, flush, job_boot_id
@@ -37,57 +33,10 @@ CHECKPOINT = "checkpoint.safetensors"  # in the scratch folder of an unfinished 
 _JOB = "job"  # in `info`: the job's fingerprint, where that does not name the data folder
 
 
-def check_claimable(root: Folder, kind: str) -> None:
-    """Refuse a folder that holds someone's other files, or another kind of output."""
-    if root.info().is_file:
-        raise UserError(f"{root} is a file; give --out a new or empty folder.")
-    claims = (MARKER, f"{LOCK}*", UNFINISHED)
-    names = [name for name in root.names() if not any(fnmatch(name, ours) for ours in claims)]
-    if not names:
-        return
-    if (held := held_kind(root)) is None:
-        raise UserError(
-            f"{root} holds other files, such as {names[0]}; give --out a new or empty folder."
-        )
-    if held != kind:
-        raise UserError(
-            f"{root} holds nextword output of the kind {held!r}, which {kind!r} would replace; "
-            "give --out another folder."
-        )
-
-
-@contextmanager
-def claim(root: Folder, kind: str) -> Iterator[Lease | None]:
-    """Mark `root` as holding `kind`, and keep other jobs out of it until the block ends."""
-    check_claimable(root, kind)
-    with ExitStack() as stack:
-        lease = None if root.is_local else stack.enter_context(Lease(root))
-        if root.is_local:
-            try:
-                stack.enter_context(FileLock(root.path(LOCK), blocking=False))
-            except Timeout:
-                raise busy(root) from None
-            for abandoned in Path(root.uri).glob(UNFINISHED):  # by a job that was killed
-                Folder(str(abandoned)).delete()
-        marker = f"{kind}\n".encode()
-        if not root.exists(MARKER) or root.read_bytes(MARKER) != marker:
-            root.write_bytes(MARKER, marker)
-        yield lease
-
-
 def work_folders(root: Folder) -> list[Folder]:
     """Return the scratch folders of the jobs that have begun in `root`."""
     names = filter(OUR_SUBFOLDER.fullmatch, root.names())
     return [root / name for name in names if name.startswith("work-")]
-
-
-def remove_if_unused(root: Folder, kind: str) -> None:
-    """Remove a folder that holds nothing but a claim, unless another job has taken it."""
-    with suppress(UserError, OSError):
-        if root.exists(MARKER):
-            with claim(root, kind):
-                if all(name.startswith(MARKER) for name in root.names()):
-                    root.delete()
 
 
 class Output:

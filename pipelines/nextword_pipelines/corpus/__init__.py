@@ -8,9 +8,9 @@ from itertools import chain
 from typing import Self
 
 from nextword.executor import Executor
+from nextword.storage.claims import claim, remove_if_unused
 from nextword.storage.folder import Folder
 from nextword.storage.manifest import MANIFEST
-from nextword.storage.output import claim, remove_if_unused
 from nextword.text.reading.decoding import too_long
 from nextword.text.reading.files import CorpusFile, shown
 from nextword.text.reading.formats import check_files

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from nextword.errors import UserError
+from nextword.errors import UserError, listed
 from nextword.progress import note
+from nextword.settings import as_list
 from nextword.storage.compression import uncompressed_name
 from nextword.storage.folder import Folder, PathLike
-from nextword.text.reading.files import CorpusFile, as_list, find_files, listed
+from nextword.text.reading.files import CorpusFile, find_files
 
 _NAMES = {"train": "train", "test": "test"} | dict.fromkeys(
     ["valid", "validation", "val", "dev"], "valid"

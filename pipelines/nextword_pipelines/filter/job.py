@@ -15,10 +15,11 @@ from nextword.arrays.hashes import distinct
 from nextword.errors import UserError
 from nextword.executor import Executor, Work
 from nextword.settings import to_dict
+from nextword.storage.claims import claim
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.lineage import Origins
 from nextword.storage.manifest import Stored, fingerprint_of
-from nextword.storage.output import Output, claim
+from nextword.storage.output import Output
 from nextword.text.overlap import evaluation_hashes
 from nextword.text.reading.decoding import ReadCounts
 from nextword.text.reading.files import named_format

@@ -7,10 +7,10 @@ from typing import Any
 from nextword.errors import UserError
 from nextword.executor import Executor
 from nextword.ngram.settings import NgramSettings
+from nextword.settings import as_list
+from nextword.storage.claims import claim
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.manifest import Stored
-from nextword.storage.output import claim
-from nextword.text.reading.files import as_list
 from nextword.text.settings import ReadSettings
 from nextword_pipelines.filter.band import KIND
 from nextword_pipelines.filter.job import Job, checked_corpus

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from nextword.errors import UserError
+from nextword.errors import UserError, listed
 from nextword.progress import note
+from nextword.settings import as_list
 from nextword.storage.dataset import SPLITS
 from nextword.storage.folder import Folder, PathLike
-from nextword.text.reading.files import CorpusFile, as_list, listed
+from nextword.text.reading.files import CorpusFile
 from nextword.text.settings import weights_of
 from nextword_pipelines.corpus.sources import find_corpus, named_splits, without_held_out
 from nextword_pipelines.prepare.settings import PrepareSettings

@@ -25,9 +25,9 @@ from nextword.ngram.settings import CountSettings, NgramSettings
 from nextword.ngram.tree import layout
 from nextword.settings import PathLike, settings_among
 from nextword.storage import dataset
+from nextword.storage.claims import check_claimable, remove_if_unused
 from nextword.storage.folder import Folder
 from nextword.storage.manifest import Stored, fingerprint_of
-from nextword.storage.output import check_claimable, remove_if_unused
 from nextword_pipelines.count import count_job
 from nextword_pipelines.ngram import check_model_folder, ngram_job
 from nextword_pipelines.prepare import PrepareSettings

@@ -16,7 +16,7 @@ import numpy as np
 from numba import int64, uint64
 from numpy.typing import NDArray
 
-from nextword.errors import UserError
+from nextword.errors import UserError, listed
 from nextword.jit import helper, kernel
 from nextword.jit.byte_ops import mix
 from nextword.ngram.counting.count_files import CountFile
@@ -30,7 +30,6 @@ from nextword.progress import note
 from nextword.storage.folder import Folder
 from nextword.text.codec import Codec
 from nextword.text.compatibility import respelled
-from nextword.text.reading.files import listed
 from nextword.text.vocabulary import BOS, EOS, Vocabulary
 from nextword.text.vocabulary.spellings import Spellings
 from nextword.text.vocabulary.word_table import Ids, Offsets, WordTable

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from nextword.errors import UserError
+from nextword.errors import UserError, listed
 from nextword.executor import Executor
 from nextword.ngram.counting import count_tables
 from nextword.ngram.counting.count_files import CountFile, is_count_file, open_count_file
@@ -13,14 +13,14 @@ from nextword.ngram.counting.count_import import parse_files, parsed_source
 from nextword.ngram.counting.count_tables import CountTables
 from nextword.ngram.counting.sources import Source, scaled, stream_source, table_source
 from nextword.progress import note
-from nextword.settings import to_dict
+from nextword.settings import as_list, to_dict
 from nextword.storage import dataset
 from nextword.storage.dataset import Dataset
 from nextword.storage.decontaminate import LeftOut, each_without
 from nextword.storage.folder import FileEntry, Folder, PathLike
 from nextword.storage.lineage import Origins, SourceFile, whole_file
 from nextword.storage.manifest import Stored, fingerprint_of, held_kind, open_stored
-from nextword.text.reading.files import NOTES, as_list, find_files, listed
+from nextword.text.reading.files import NOTES, find_files
 from nextword.text.settings import CorpusSettings, weights_of
 from nextword.text.tokenizers import Tokenizer
 

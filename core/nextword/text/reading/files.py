@@ -5,15 +5,14 @@ import os
 import re
 import stat
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from pyarrow import fs
 
-from nextword.errors import UserError
+from nextword.errors import UserError, listed
 from nextword.progress import note
 from nextword.storage.compression import uncompressed_name
 from nextword.storage.folder import Folder, PathLike
@@ -51,10 +50,6 @@ def named_format(name: str) -> str | None:
     """The format that a file's ending names, under any compression."""
     ending = uncompressed_name(name).rpartition(".")[2].lower()
     return next((key for key, kind in FORMATS.items() if ending in kind.endings), None)
-
-
-def as_list(locations: PathLike | Sequence[PathLike]) -> Sequence[PathLike]:
-    return [locations] if isinstance(locations, str | os.PathLike) else locations
 
 
 def find_files(
@@ -104,12 +99,6 @@ def _others(files: list[CorpusFile]) -> dict[str, None]:
         others.update(uri for uri in notes if Path(uri).parent in holders)
     exports = {uri for uri in uris if f"{uncompressed_name(uri)}.counts.json" in uris}
     return dict.fromkeys(sorted(others | (exports if uris - others - exports else set())))
-
-
-def listed(names: Collection[str]) -> str:
-    """Return the first few names, and how many more there are."""
-    more = f" and {len(names) - 5:,} more" * (len(names) > 5)
-    return ", ".join(islice(names, 5)) + more
 
 
 def _is_data(name: str) -> bool:
