@@ -46,9 +46,10 @@ class Predictor(ABC):
 
     @property
     def safe(self) -> "Predictor":
-        """The model that suggestions and samples come from, in which nothing lone has a lift.
+        """The model that suggestions and samples come from.
 
-        Only its scores of the next token differ. They are not rescaled, so they sum to under 1.
+        In it, no word gains probability from a single training sentence. Only its scores of the
+        next token differ. They are not rescaled, so they sum to under 1.
         """
         return self
 

@@ -138,7 +138,10 @@ def _agree(texts: NDArray[np.str_], rest: str) -> NDArray[np.bool_]:
 
 
 def _slips(pieces: Pieces, node: _Node, rest: str, row: Logprobs, state: State) -> Iterator[_Node]:
-    """Yield the node's likeliest children that assume a typo. `row` has the pieces that misfit."""
+    """Yield the node's likeliest children that assume a typo.
+
+    `row` is -inf except for the pieces that disagree with what was typed.
+    """
     is_near = pieces.is_single | np.isin(pieces.initials, list(map(ord, rest[:2])))
     for piece in best(np.where(is_near, row, -np.inf), _SLIP_BRANCHES).tolist():
         child = _child(pieces, node, piece, row, state)

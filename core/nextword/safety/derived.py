@@ -45,7 +45,7 @@ def quantized_support(model: UnopenedModel, output: Output, executor: Executor) 
 def mixed_support(
     models: Sequence[NgramModel], words: Vocabulary, shards: int, output: Output, executor: Executor
 ) -> Files:
-    """A word or an n-gram is lone unless a member lists it and does not hold it to be lone."""
+    """A word or an n-gram is lone in the mixture if it is lone in every member that lists it."""
     files = merged_lists([model.blocked for model in models]).write(output.data)
     if not any(model.support for model in models):
         return files

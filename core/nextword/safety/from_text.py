@@ -85,7 +85,10 @@ def _inherited(parent: Stored | None, words: Vocabulary) -> tuple[Support | None
 
 
 def _held_by_counts(texts: Sequence[Text], words: int) -> Held:
-    """This takes a word that one sentence repeats for one that several hold."""
+    """Estimate how many sentences hold each word, up to 2.
+
+    A word that one sentence repeats counts as held by several.
+    """
     held = np.zeros(words, np.int64)
     for text, model_ids in texts:
         counts = text.word_counts

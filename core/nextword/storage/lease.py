@@ -82,7 +82,10 @@ class Lease:
             age = (self._root.info(self._name).mtime - renewed).total_seconds()
             deadline = time.monotonic() + EXPIRY_SECONDS - age
             if age < EXPIRY_SECONDS:
-                note(f"Waiting up to {EXPIRY_SECONDS:.0f} s to see if a job on {self._root} lives.")
+                note(
+                    f"Another job may be writing to {self._root}; waiting up to "
+                    f"{EXPIRY_SECONDS:.0f} s to see whether it is still running."
+                )
             while time.monotonic() < deadline and (latest := self._root.info(name).mtime):
                 if latest != renewed:
                     raise busy(self._root)

@@ -27,7 +27,8 @@ from nextword.storage.manifest import (
 from nextword.storage.staging import UNFINISHED, flush, job_boot_id
 
 # Raise a kind's number when its tasks, scratch files or results change their meaning. A rerun then
-# starts afresh, and reuses no work of an older release. Checkpoints must resume, so have none.
+# starts afresh, and reuses no work of an older release. Neural models have no number, because their
+# checkpoints must resume across releases.
 _REVISIONS = {"dataset": 2, "counts": 4, "ngram": 3, "filtered": 4, "mixture": 1}
 CHECKPOINT = "checkpoint.safetensors"  # in the scratch folder of an unfinished training
 _JOB = "job"  # in `info`: the job's fingerprint, where that does not name the data folder
@@ -175,7 +176,7 @@ class Output:
         return self._finish(stored)
 
     def _named_by_content(self, stored: Stored) -> Stored:
-        """Link the files into a folder named by their content, whose fingerprint every report has.
+        """Link the files into a folder named by their content's fingerprint, which reports print.
 
         The job's own folder stays whole until the manifest is written, so a kill loses nothing.
         A disk without hard links keeps the job's name, as an object store does.

@@ -32,7 +32,8 @@ class _Phase:
     is_stopped: bool = False
 
 
-# By pipeline. Where a thread takes a `Future` for its task, it ends and then sets that.
+# Each pipeline's task queue. A `Future` in place of a task tells a thread to stop, and the thread
+# resolves it as it does.
 _queues: dict[str, SimpleQueue[tuple[_Phase, tuple[int, Any]] | Future[None]]] = {}
 
 

@@ -1,9 +1,9 @@
 """Runs a whole job as one Beam pipeline, though its phases depend on each other's results.
 
-A pipeline's graph is fixed in advance, so it has a fixed number of like rounds. Each round runs the
-job's driver on a worker, from its start. Finished phases return their recorded results at once, as
-after an interruption. At the first unfinished phase the driver stops, and the round spreads that
-phase's tasks over the cluster. A round that finds the job finished does nothing.
+A pipeline's graph is fixed in advance, so it has a fixed number of identical rounds. Each round
+runs the job's driver on a worker, from its start. Finished phases return their recorded results at
+once, as after an interruption. At the first unfinished phase the driver stops, and the round
+spreads that phase's tasks over the cluster. A round that finds the job finished does nothing.
 """
 
 from collections.abc import Generator, Iterable, Iterator
@@ -50,7 +50,8 @@ class _Replay(Executor):
         self, label: str, call: RecordedCall, tasks: list[tuple[int, Any]]
     ) -> Generator[int, None, None]:
         yield from ()
-        raise self._error or _Unfinished(label, call, tasks)  # the job meets its tasks' error
+        # A failed task's error is raised inside the job, so that the job cleans up.
+        raise self._error or _Unfinished(label, call, tasks)
 
 
 def _drive(keyed: tuple[int, Iterable[Any]], is_last: bool = False) -> Iterator[Keyed]:

@@ -76,7 +76,9 @@ class ScoreRequest(PersonalRequest):
     context: Text = Field("", description="What comes before each text.")
     eos: bool = Field(True, description="Also score the end of the sentence.")
     per_token: bool = Field(False, description="Add each token's figures.")
-    whole_words: bool = Field(False, description="In those, join characters or subwords.")
+    whole_words: bool = Field(
+        False, description="With `per_token`, join characters or subwords into whole words."
+    )
     by_sentence: bool = Field(
         False,
         description="Cut the texts where the model expects a line's end, as `typed` is read, and "
@@ -131,8 +133,8 @@ class RescoreRequest(_Request):
 
     hypotheses: Texts = Field(description="Each is one sentence.")
     scores: list[float] = Field(max_length=MAX_BATCH, description="The recogniser's, one each.")
-    weight: float = Field(1.0, ge=0, description="Of the model's log-probability.")
-    length_bonus: float = Field(0.0, description="For each token.")
+    weight: float = Field(1.0, ge=0, description="Multiplies the model's log-probability.")
+    length_bonus: float = Field(0.0, description="Added to the total for each token.")
 
 
 class RescoreResponse(_Response):

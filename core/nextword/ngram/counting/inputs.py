@@ -79,7 +79,10 @@ def leaving_out(
     for at, view in zip(datasets, views, strict=True):
         inputs[at] = replace(inputs[at], stored=view.stored)
         if dropped := datasets[at].sentences("train") - view.sentences("train"):
-            note(f"Left out {dropped:,} of the sentences of {inputs[at].name}, as they are pinned.")
+            note(
+                f"Left out {dropped:,} of the sentences of {inputs[at].name}, as they are in the "
+                "held-out text that is pinned to the registered name."
+            )
     return inputs
 
 
