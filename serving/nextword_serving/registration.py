@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nextword.errors import UserError
 from nextword.loading import load
 from nextword.model import LanguageModel
 from nextword.registry.lineage import VERSION_TAG, record_lineage
@@ -99,7 +100,11 @@ def attach(model: LanguageModel, folder: PathLike) -> None:
 
 
 def _stored(model: LanguageModel) -> Stored:
-    assert model.stored is not None  # `load` opens every model from a folder
+    if model.stored is None:
+        raise UserError(
+            "Only a stored model can be registered, and not a user's history or a model in "
+            "memory; give the model's folder."
+        )
     return model.stored
 
 

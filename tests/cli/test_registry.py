@@ -304,6 +304,10 @@ def test_a_model_that_goes_on_from_another_is_weighed_only_if_that_ones_text_is_
 
     assert "on the pinned text" in cli(*going_on, "--init=first", "--out=second").err
     assert "give --text FILE" in cli(*going_on, "--init=leaked", "--out=third", status=2).err
+    cli("convert", "third", "small", "--quantize")
+    nextword.block("third", "screened", ["darn"])
+    for copy in ("small", "screened"):
+        assert "give --text FILE" in cli("register", copy, "--name=n", "--promote", status=2).err
 
 
 def test_mixtures_that_differ_only_in_their_weights_are_different_versions(cli, store, models):

@@ -267,8 +267,7 @@ def _store(out: Folder, build: Build, executor: Executor, phases: int) -> Stored
 
 def _copy(stored: Stored, out: Folder) -> Stored:
     # Two trainings can share their settings and inputs, and must not share a data folder.
-    inputs = stored.manifest.inputs | {"copy of": stored.content_fingerprint}
-    return copy_stored(stored, out, inputs, "parent")
+    return copy_stored(stored, out, {"copy of": stored.content_fingerprint}, "parent")
 
 
 def summary(stored: Stored) -> Written:

@@ -19,10 +19,11 @@ def copy_stored(
     """Copy `stored`, which has `role` in the copy's lineage. A damaged source is refused.
 
     `replaced` gives the new content of some files, of which an empty one is left out. `inputs`
-    must identify the source's content and those changes.
+    are added to the source's own, and must identify its content and those changes.
     """
     manifest, origins = stored.manifest, Origins({role: [stored]})
     stored.verify()
+    inputs = {**manifest.inputs, **inputs}
     with Output(out, manifest.kind, manifest.settings, inputs, origins=origins) as output:
         if output.finished:
             return output.finished

@@ -24,8 +24,8 @@ _TOLERANCE_NATS = 0.01
 
 def quantize_network(source: Stored, out: Folder) -> Stored:
     """Write an 8-bit copy of a neural model. Its other files and its facts are kept."""
-    manifest, inputs = source.manifest, {"quantized": source.content_fingerprint}
-    origins = Origins({"parent": [source]})
+    manifest, origins = source.manifest, Origins({"parent": [source]})
+    inputs = manifest.inputs | {"quantized": source.content_fingerprint}
     with Output(out, int8.KIND, manifest.settings, inputs, origins=origins) as output:
         if output.finished:
             return output.finished
