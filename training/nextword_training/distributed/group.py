@@ -1,5 +1,6 @@
 """This process's place among those that train one model, and what they say to each other."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -21,6 +22,7 @@ from nextword_training.distributed.place import Place, launched_place
 
 T = TypeVar("T")
 RENDEZVOUS = "NEXTWORD_RENDEZVOUS"  # a file at which the ranks of one machine meet
+_meetings = itertools.count()  # torchrun's store outlives a group, so each group needs new keys
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,9 @@ def join_ranks() -> Iterator[Ranks]:
     import_module("torch.distributed.nn")
     url = f"file://{env[RENDEZVOUS]}" if RENDEZVOUS in env else "env://"
     store = next(rendezvous(url, rank, count))[0]
-    store = PrefixStore(f"nextword-{env.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+    if RENDEZVOUS not in env:
+        restarts = env.get("TORCHELASTIC_RESTART_COUNT", 0)
+        store = PrefixStore(f"nextword-{restarts}-{next(_meetings)}", store)
     backend = choose_backend(
         store, place, str(torch.cuda.get_device_properties(device).uuid) if gpus else ""
     )
@@ -142,5 +146,8 @@ def join_ranks() -> Iterator[Ranks]:
     try:
         with nullcontext() if RENDEZVOUS in env else heartbeat(store, rank, count):
             yield Ranks(device, rank, count, is_group=True)
-    finally:
-        dist.destroy_process_group()
+    except BaseException:
+        if backend != "nccl":  # NCCL would wait for ranks that are themselves waiting for this one
+            dist.destroy_process_group()
+        raise
+    dist.destroy_process_group()

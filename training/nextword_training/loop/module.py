@@ -66,6 +66,7 @@ class TrainingLoop(pl.LightningModule):
         self.recipe, self.ranks, self.weights = step.recipe, step.ranks, step.network.weights()
         self.kept: dict[str, dict[str, Tensor]] = {}  # "average" and "best" weights, once there
         self.stop_signal = 0  # the one that ended the run, as all ranks agreed
+        self.is_stopping = self._is_asked_to_stop = False
         self._wild_steps = 0
         self._rate = 0.0
         self._validated_at_step: int | None = None
@@ -113,6 +114,11 @@ class TrainingLoop(pl.LightningModule):
             self._meet(is_validating)
         return None if sums is None else (sums[0] / sums[1].clamp(min=1)).float()
 
+    def ask_to_stop(self) -> None:
+        """One rank stops at once, and several at their next meeting."""
+        self._is_asked_to_stop = True
+        self.is_stopping |= not self.ranks.is_group
+
     def on_train_end(self) -> None:
         """If a callback has stopped the run, its present step becomes the last."""
         if self.stop_signal or self.at.step >= self.at.last_step:
@@ -151,13 +157,16 @@ class TrainingLoop(pl.LightningModule):
 
         if self.validation and (is_validating or is_last):
             self._validate(self.validation)
+        if self.observers:
+            is_asked = totals.new_tensor([self._is_asked_to_stop])
+            self.is_stopping |= bool(self.ranks.anywhere(is_asked))
         if at.step >= at.last_step:
-            self.trainer.should_stop = True
+            self.is_stopping = True
         elif signals.any() or at.seconds - self._saved_at >= self.checkpoint_seconds:
             if not self._wild_steps:
                 self._checkpoint()
             self.stop_signal = int(signals.max())
-            self.trainer.should_stop |= bool(self.stop_signal)
+            self.is_stopping |= bool(self.stop_signal)
         interval = min(1.0, self.checkpoint_seconds) * pace.steps_per_second
         self._next_meeting = at.step + max(1, min(int(interval), 4 * pace.steps))
         self._resumed_at = time.monotonic()

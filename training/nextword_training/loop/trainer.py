@@ -42,6 +42,23 @@ class _FlatAllReduce(DDPStrategy):
         pass
 
 
+class _AgreeingTrainer(pl.Trainer):
+    """Hands a callback's `should_stop` to the loop, which stops all ranks at the same step."""
+
+    def __init__(self, loop: TrainingLoop, **options: Any) -> None:
+        self._training_loop = loop
+        super().__init__(**options)
+
+    @property
+    def should_stop(self) -> bool:
+        return self._training_loop.is_stopping
+
+    @should_stop.setter
+    def should_stop(self, is_asked: bool) -> None:
+        if is_asked:
+            self._training_loop.ask_to_stop()
+
+
 def _observed(loop: TrainingLoop) -> dict[str, Any]:
     """Return the trainer's options that add the user's callbacks and loggers, and nothing else."""
     callbacks = loop.observers.callbacks
@@ -70,7 +87,8 @@ def fit(loop: TrainingLoop) -> None:
     if ranks.is_group:
         strategy = _FlatAllReduce(parallel_devices=[ranks.device])
     with warnings.catch_warnings(action="ignore"), closing(loop.report):
-        trainer = pl.Trainer(
+        trainer = _AgreeingTrainer(
+            loop,
             accelerator=ranks.device.type,
             strategy=strategy,
             devices=1,
