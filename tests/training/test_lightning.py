@@ -4,6 +4,7 @@ import json
 import math
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
 from pytorch_lightning.loggers import CSVLogger
+from torch.distributed import TCPStore
 from torch.testing import assert_close
 
 import nextword
@@ -138,6 +140,27 @@ def test_a_setting_in_the_wrong_place_is_named(dataset):
         TokenStreams(dataset, batch_size=0)
 
 
+def test_building_a_module_does_not_start_cuda(dataset, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    for name in ("is_available", "is_bf16_supported", "get_device_properties", "_lazy_init"):
+        monkeypatch.setattr(torch.cuda, name, lambda *_, **__: pytest.fail("CUDA was started"))
+    assert LanguageModelModule(TokenStreams(dataset)).recipe.mogrifier_rounds == 0
+
+
+def test_a_module_forgets_neither_its_first_dataset_nor_its_initial_model(dataset, monkeypatch):
+    module, other = fitted(dataset, {}, max_steps=2), chain_dataset("other", lines=30, seed=5)
+    with pytest.raises(UserError, match="save_model, and build a new module"):
+        pl.Trainer(**QUIET, max_steps=2).fit(module, datamodule=TokenStreams(other))
+
+    module.save_model("parent")
+    child = LanguageModelModule(data := TokenStreams(dataset), init="parent")
+    (trainer := pl.Trainer(**QUIET, max_steps=2)).fit(child, datamodule=data)
+    trainer.save_checkpoint("child.ckpt")
+    monkeypatch.chdir("other")
+    loaded = LanguageModelModule.load_from_checkpoint("../child.ckpt")
+    assert_close(loaded.network.weights(), child.network.weights())
+
+
 RANKS = """
 import json, os, sys, pytorch_lightning as pl, torch.distributed as dist
 from nextword_training.lightning import LanguageModelModule, TokenStreams
@@ -166,6 +189,36 @@ def test_three_ranks_with_uneven_lanes_follow_one(dataset):
     assert_close(weights_of(three), weights_of(one), atol=1e-5, rtol=1e-4)
     figures = [stored.manifest.info["valid_perplexity"] for stored in (one, three)]
     assert figures[0] == pytest.approx(figures[1], rel=1e-5)
+
+
+TWO_TRAININGS = """
+import json, sys, nextword
+from pytorch_lightning.callbacks import LambdaCallback
+def stop(trainer, *_):
+    trainer.should_stop = trainer.global_rank == 1 and trainer.global_step == 3
+for out in ("first", "second"):
+    callback = LambdaCallback(on_train_batch_end=stop)
+    nextword.train(sys.argv[1], out, max_steps=9999, callbacks=callback, **json.loads(sys.argv[2]))
+"""
+
+
+@pytest.mark.usefixtures("preloaded")
+def test_one_rank_stops_all_and_a_launched_script_trains_twice(dataset):
+    """The store outlives each training, as torchrun's does, but listens only on loopback."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    store = TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach())
+    env = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port)}
+    env |= {"WORLD_SIZE": "2", "TORCHELASTIC_USE_AGENT_STORE": "True", "GLOO_SOCKET_IFNAME": "lo"}
+    words = [sys.executable, "-c", TWO_TRAININGS, os.fspath(dataset), json.dumps(SMALL)]
+    ranks = [subprocess.Popen(words, env=env | {"RANK": rank}) for rank in "01"]
+    try:
+        assert [rank.wait(120) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    for out in ("first", "second"):
+        assert 3 < nextword.load(out).stored.manifest.info["steps"] < 99
 
 
 def observed(dataset, out, steps, **observers):

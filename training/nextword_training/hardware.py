@@ -11,6 +11,8 @@ from nextword.neural.private_torch import has_bf16_instructions
 from nextword_training.distributed.group import Ranks
 from nextword_training.recipes.settings import Recipe
 
+TYPICAL_GPU_FLOPS = 1e14  # about what `nominal_flops` gives for an A100
+
 
 def has_fast_bf16(device: torch.device) -> bool:
     """Elsewhere bf16 is emulated, and slower than fp32."""

@@ -98,14 +98,16 @@ class Job:
             recipe = replace(recipe, precision="bf16" if is_fast else "fp32")
         return recipe
 
-    def recipe_for(self, ranks: Ranks, fixed: dict[str, Any], max_steps: int | None) -> Recipe:
+    def recipe_for(
+        self, ranks: Ranks, fixed: dict[str, Any], max_steps: int | None, flops: float | None = None
+    ) -> Recipe:
         """Return a recipe with the `fixed` values, and others that suit the text and devices."""
         work = defaults.Workload(
             tokens=self.corpus.epoch_tokens,
             vocab_size=len(self.corpus.words.counts),
             on_gpu=ranks.device.type == "cuda",
             devices=ranks.count,
-            flops=hardware.nominal_flops(ranks),
+            flops=flops or hardware.nominal_flops(ranks),
             seconds=self.settings.max_minutes and 60 * self.settings.max_minutes,
             max_steps=max_steps,
             is_fine_tuning=self._parent is not None,

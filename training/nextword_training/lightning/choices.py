@@ -10,7 +10,10 @@ import torch
 
 from nextword.errors import UserError, unknown_name
 from nextword.keywords import UnknownKeywordError
+from nextword.registry.names import find_version
+from nextword.storage.folder import Folder, PathLike
 from nextword_training import hardware
+from nextword_training.corpus import Corpus
 from nextword_training.distributed.group import Ranks
 from nextword_training.job import Job
 from nextword_training.recipes.settings import Recipe
@@ -40,6 +43,22 @@ def check_keywords(keywords: Mapping[str, Any]) -> None:
 def seed_or_global(seed: int | None) -> int:
     """Without a seed of its own, a module follows `pytorch_lightning.seed_everything`."""
     return int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
+
+
+def lasting_address(model: PathLike) -> str:
+    """Return a version's number for an alias, which may move, and a whole path for a folder."""
+    address = os.fspath(model)
+    return find_version(address).uri if address.startswith("models:") else Folder.at(address).uri
+
+
+def check_keeps_datasets(earlier: Corpus, later: Corpus) -> None:
+    """A saved model withholds the rare phrases of its datasets, so it must know them all."""
+    kept = {dataset.fingerprint for dataset in later.datasets}
+    if any(dataset.fingerprint not in kept for dataset in earlier.datasets):
+        raise UserError(
+            "This module has been trained on another dataset, which its model would not record. "
+            "Call save_model, and build a new module with init= that folder."
+        )
 
 
 def check_device(trainer: pl.Trainer) -> None:

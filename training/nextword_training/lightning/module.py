@@ -15,7 +15,8 @@ from nextword.errors import UserError
 from nextword.model import LanguageModel
 from nextword.neural.layers import State
 from nextword.settings import PathLike, from_dict, to_dict
-from nextword_training.distributed.group import Ranks, usable_gpus
+from nextword_training.distributed.group import Ranks
+from nextword_training.hardware import TYPICAL_GPU_FLOPS
 from nextword_training.job import Job
 from nextword_training.lightning import choices
 from nextword_training.lightning.data import TokenStreams
@@ -58,13 +59,15 @@ class LanguageModelModule(pl.LightningModule):
         if not isinstance(data, TokenStreams | Mapping):
             raise UserError(f"Give the dataset as a data module: TokenStreams({str(data)!r}).")
         self.data = data if isinstance(data, TokenStreams) else TokenStreams(**data)
-        seed = choices.seed_or_global(seed)
+        seed, init = choices.seed_or_global(seed), init and choices.lasting_address(init)
         own: dict[str, Any] = {"recipe": recipe, "init": init, "add_words": add_words, "seed": seed}
         asked = with_recipe_keywords(replace(self.data.corpus.settings, **own), settings)
         self._job = Job(self.data.corpus.datasets, asked, self.data.corpus.weights)
         self._fixed = {"calibrate": False} | self._job.fixed | {"accumulate": 1}
-        alone = Ranks(torch.device("cuda", 0) if usable_gpus() else torch.device("cpu"))
-        self.recipe = self._job.recipe_for(alone, self._fixed | self.data.fixed, None)
+        # Asking a GPU about itself would start CUDA, after which a notebook cannot fork its ranks.
+        device, flops = ("cuda", TYPICAL_GPU_FLOPS) if torch.cuda.device_count() else ("cpu", None)
+        fixed = self._fixed | self.data.fixed
+        self.recipe = self._job.recipe_for(Ranks(torch.device(device)), fixed, None, flops)
         self._fixed |= {key: getattr(self.recipe, key) for key in _CHOSEN_SHAPE}
         self.codec = self._job.corpus.words.codec
         self.network = self._job.first_network(self.recipe)
@@ -105,6 +108,8 @@ class LanguageModelModule(pl.LightningModule):
         data.trainer, self.network.compute_dtype = trainer, choices.compute_dtype(trainer)
         data.follow(self.recipe, self.codec)
         if stage == "fit":
+            if self._at.step:
+                choices.check_keeps_datasets(self._job.corpus, data.corpus)
             self.data, self._job.corpus = data, data.corpus
             data.recipe = self.recipe = choices.recipe_under(
                 trainer, self._job, self._fixed | data.fixed
