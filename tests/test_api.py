@@ -148,3 +148,11 @@ def test_a_model_whose_folder_was_rebuilt_is_not_taken_for_the_new_one():
     nextword.build_ngram(sentences=HELD, out="m")
     with pytest.raises(UserError, match="replaced"):
         nextword.prepare(sentences=TEXT, out="data", like=old)
+
+
+def test_a_mixture_that_has_no_arpa_form_is_refused_by_the_names_that_were_given(zoo):
+    ngram, lstm = zoo.path("ngram"), zoo.path("lstm")
+    with pytest.raises(UserError, match="drop --exact"):
+        nextword.mix([ngram, ngram], "lm.arpa", weights=[0.5, 0.5], exact=True)
+    with pytest.raises(UserError, match=f"{lstm} is not an n-gram model"):
+        nextword.mix([ngram, lstm], "lm.arpa", weights=[0.5, 0.5])

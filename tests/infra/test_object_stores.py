@@ -64,6 +64,18 @@ def test_a_model_is_fetched_once_and_checked(bucket, zoo):
         nextword.load(stored.root.uri)
 
 
+def test_a_kenlm_file_in_a_store_takes_a_tokenizer(bucket, zoo, cli):
+    nextword.convert(zoo.path("ngram"), "lm.arpa")
+    nextword.convert(zoo.path("ngram"), "trie.bin", quantize=True)
+    Folder.at(remote := f"{bucket}/trie.bin").write_bytes("", Path("trie.bin").read_bytes())
+    Path("text.txt").write_text("w1, w2\n")
+
+    small = nextword.convert(remote, "small", quantize=True, tokenizer="word")
+    assert small.codec.tokenizer.name == "word"
+    rows = cli("eval", "lm.arpa", remote, "--text=text.txt", "--tokenizer=word", "--json").json
+    assert [row["tokens"] for row in rows] == [4, 4]
+
+
 def test_training_resumes_on_an_empty_disk(bucket, monkeypatch, tmp_path):
 
     local, write, saved = chain_dataset("chain"), Checkpoint.write, []

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nextword.arrays.percentiles import Figures
 from nextword.jit import kernel
 from nextword.jit.byte_ops import NEWLINE, SPACE, Bytes, count_lines, holds_any, positions_of, view
 from nextword.jit.intrinsics import lowest_bit
@@ -20,6 +19,7 @@ from nextword.text.strings import Ints, Strings
 from nextword.text.tokenizers.characters import decode_at
 from nextword.text.tokenizers.properties import pattern
 
+Figures = NDArray[np.float32]
 # (documents, 5): the loss and the spelling of unknown words in nats, bytes, tokens, and unknown
 # words. The sums of a document's parts add up to its own.
 Sums = NDArray[np.float64]
