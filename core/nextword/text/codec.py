@@ -100,8 +100,13 @@ class Codec:
 
     @cached_property
     def _some_word(self) -> tuple[str, int]:
-        word = next(filter(str.isalpha, self.vocabulary), "a")
-        return word, len(self.tokenizer.join([word]))
+        """Return a token that reads as letters, and their number.
+
+        It must be in the vocabulary, because a subword model drops a piece that it lacks.
+        """
+        words, join = self.vocabulary, self.tokenizer.join
+        word = next((token for token in words if join([token]).isalpha()), words[words.unk_id])
+        return word, len(join([word]))
 
     def save(self, folder: Folder) -> dict[str, FileEntry]:
         entry = folder.write_bytes(_TOKENIZER_FILE, json.dumps(self.tokenizer.to_dict()).encode())

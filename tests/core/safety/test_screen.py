@@ -1,10 +1,11 @@
 """The rules that need no counts, through every interface."""
 
+import json
 import re
+from pathlib import Path
 
 import pandas as pd
 import pytest
-import tokenizers
 
 import nextword
 from http_server import served
@@ -51,11 +52,11 @@ def test_no_address_long_number_or_blocked_word_is_offered_or_sampled(models, to
 
 def test_a_blocked_word_is_not_sampled_from_pieces_that_are_all_capitals():
     lines = ["THAT DARN CAT", "THAT GOOD CAT"] * 20
-    pieces = tokenizers.Tokenizer(tokenizers.models.BPE())
-    pieces.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
-    pieces.decoder = tokenizers.decoders.Metaspace()
-    pieces.train_from_iterator(lines, tokenizers.trainers.BpeTrainer(show_progress=False))
-    pieces.save("tokenizer.json")
+    spaces = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
+    pieces = ["<unk>", "▁THAT", "▁DARN", "▁GOOD", "▁CAT"]
+    unigram = {"type": "Unigram", "unk_id": 0, "vocab": [[piece, -1.0] for piece in pieces]}
+    described = {"version": "1.0", "model": unigram, "pre_tokenizer": spaces, "decoder": spaces}
+    Path("tokenizer.json").write_text(json.dumps(described))
     model = nextword.build_ngram(sentences=lines, out="m", order=3, tokenizer="tokenizer.json")
 
     assert "DARN" in " ".join(model.generate_many(20, "THAT", seed=0))
