@@ -174,8 +174,12 @@ def test_the_default_is_a_mogrifier_only_in_a_long_cpu_run_whose_shape_is_left_o
     long = resolved(seconds=1800)
     assert (long.mogrifier_rounds, long.capped_input_gate) == (4, True)
     assert resolved("default", "dropout=0.3", seconds=1800).mogrifier_rounds == 4
+    one_minute, two_minutes = resolved(seconds=55), resolved(seconds=115)
+    assert (one_minute.hidden_dim, two_minutes.hidden_dim) == (320, 384)
+    assert two_minutes.mogrifier_rounds == 4
     plain = [
         resolved(seconds=20),
+        one_minute,
         resolved(seconds=1800, on_gpu=True),
         *(
             resolved("default", change, seconds=1800)

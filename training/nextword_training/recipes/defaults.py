@@ -20,7 +20,7 @@ _MOST_SPEED_UP = 3.0  # of the rate, for such a batch
 _ADAPTIVE_ABOVE = 100_000  # words
 _SAMPLED_ABOVE = 3_000  # words, on a CPU; a GPU gains more from a CUDA graph of fixed shapes
 _HALF_EMBEDDINGS_FROM = 256  # units
-_MOGRIFIER_ABOVE = 256  # units; in a narrower layer its rounds cost as much time as they gain
+_MOGRIFIER_ABOVE = 320  # units; in a run too short for more, its rounds cost more than they gain
 _DROPOUT_BY_LOG_EXPOSURE = np.log([1.5, 6, 12, 25, 60]), [0, 0.15, 0.22, 0.4, 0.65]
 _AVERAGED_FROM = 8  # epochs of exposure; then averaged weights beat a decaying rate
 
