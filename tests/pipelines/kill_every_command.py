@@ -126,7 +126,8 @@ def kill(command, kills, rng):
         assert all(part in pair for part, *pair in zip(found, old, expected, strict=True)), command
         if found[0] == old[0] or new.split()[0] not in ("promote", "rollback"):
             assert fork(new.split())[0] == 0, command
-            assert in_child(observe) == expected and not scratch_files(), command
+            assert in_child(observe) == expected, command
+            assert not (left := scratch_files()), (command, left)
         if new.startswith("promote"):
             assert fork(["rollback", "n"])[0] == 0 and in_child(observe)[0] == old[0]
         print("survived:", new, flush=True)

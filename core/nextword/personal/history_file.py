@@ -32,9 +32,9 @@ def write_history(path: PathLike, saved: Saved) -> None:
     if file.exists() and not file.info().is_file:
         raise UserError(f"{file} is a folder; save the history under another name.")
     fields = {"format": _FORMAT, "version": _VERSION, **saved}
-    file.write_bytes("", json.dumps(fields, indent=0, ensure_ascii=False).encode() + b"\n")
-    if file.is_local:
-        os.chmod(file.path(), 0o600)
+    with file.create("") as stream:
+        os.chmod(stream.path, 0o600)
+        stream.write(json.dumps(fields, indent=0, ensure_ascii=False).encode() + b"\n")
 
 
 def read_history(path: PathLike) -> Saved:

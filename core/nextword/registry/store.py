@@ -141,7 +141,7 @@ def _create_database(database: Path) -> None:
     if not database.exists():
         with FileLock(database.parent / "mlruns" / ".lock"):
             if not database.exists():
-                with staged(database, is_locked=True, is_durable=True) as new:
+                with staged(database, is_durable=True) as new:
                     MlflowClient(_sqlite_uri(new)).search_experiments()
 
 

@@ -140,7 +140,7 @@ class Folder:
             )
 
     @contextmanager
-    def create(self, name: str, *, is_locked: bool = False) -> Iterator[pa.NativeFile]:
+    def create(self, name: str) -> Iterator[pa.NativeFile]:
         """A stream whose bytes appear under `name` once the block ends well. See `staged`."""
         if not self.is_local:  # written to a disk first, so that a failure uploads nothing
             with tempfile.TemporaryDirectory() as spool:
@@ -148,10 +148,10 @@ class Folder:
                     yield stream
                 self.write_bytes(name, Folder(spool).read_buffer("file"))
             return
-        target = Path(self.path(name))
+        target, is_durable = Path(self.path(name)), self.flush == "now"
         try:
             with (
-                staged(target, is_locked=is_locked, is_durable=self.flush == "now") as path,
+                staged(target, is_durable=is_durable, is_scratch=not is_durable) as path,
                 _NewFile(str(path), "wb") as stream,
             ):
                 stream.path = path

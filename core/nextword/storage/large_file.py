@@ -25,7 +25,7 @@ def work_folder(out: Folder, step: str) -> Folder:
 
 @contextmanager
 def create_file(file: Folder) -> Iterator[pa.NativeFile]:
-    """The file appears once the block ends well. What a killed job left of it is cleared first."""
+    """The file appears once the block ends well. A second job that writes it is refused."""
     refuse_folder(file)
     with ExitStack() as stack:
         if file.is_local:
@@ -36,7 +36,7 @@ def create_file(file: Folder) -> Iterator[pa.NativeFile]:
                 remedy = "wait for it, or choose another name"
                 raise UserError(f"Another job is writing {file}; {remedy}.") from None
             stack.callback(lock.unlink, missing_ok=True)
-        yield stack.enter_context(file.create("", is_locked=True))
+        yield stack.enter_context(file.create(""))
 
 
 class Filling(Progress):

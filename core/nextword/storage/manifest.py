@@ -164,7 +164,7 @@ def fetched_once(key: str, fetch: Callable[[Folder], object]) -> Stored:
         with suppress(UserError):
             return open_stored(target).verify()
         target.delete()
-        with staged(Path(target.uri), is_locked=True) as hidden:
+        with staged(Path(target.uri)) as hidden:
             fetch(Folder(str(hidden), "never"))
     return open_stored(target).verify()
 

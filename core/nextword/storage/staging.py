@@ -7,39 +7,67 @@ import shutil
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
 import xxhash
+from filelock import FileLock
 
 UNFINISHED = ".*.partial*"  # every hidden name, and side files such as SQLite's journal
 _job_boot: ContextVar[str] = ContextVar("job_boot")
 
 
 @contextmanager
-def staged(target: Path, *, is_locked: bool = False, is_durable: bool = False) -> Iterator[Path]:
+def staged(target: Path, *, is_durable: bool = False, is_scratch: bool = False) -> Iterator[Path]:
     """Yield a path beside `target`, which replaces it if the block ends well.
 
-    A caller that `is_locked` against other writers also clears what killed ones left behind.
-    With `is_durable`, a power cut leaves the old file or the new one whole.
+    What killed writers left of `target` is cleared first. A job's own files (`is_scratch`) skip
+    that, as it lists the folder. With `is_durable`, a power cut leaves the old or the new file.
     """
-    stem = f".{xxhash.xxh32_hexdigest(bytes(Path(target.name)))}-"
-    hidden = target.with_name(f"{stem}{uuid.uuid4().hex}.partial")
+    hidden = target.with_name(f"{_stem(target)}{uuid.uuid4().hex}.partial")
     target.parent.mkdir(parents=True, exist_ok=True)
-    for abandoned in target.parent.glob(f"{stem}*.partial*") if is_locked else ():
-        _remove(abandoned)
+    if not is_scratch:
+        clear_abandoned(target)
+    with nullcontext() if is_scratch else _in_use(hidden):
+        try:
+            yield hidden
+            if is_durable:
+                flush(hidden)
+            hidden.replace(target)
+            if is_durable:
+                flush(target.parent)
+        except BaseException:
+            _remove(hidden)
+            raise
+
+
+def clear_abandoned(target: Path) -> None:
+    """Remove the hidden versions of `target` that no living writer holds."""
+    for path in target.parent.glob(f"{_stem(target)}*.partial*"):
+        hidden = path.with_name(f"{path.name.partition('.partial')[0]}.partial")
+        with _in_use(hidden) as is_ours:
+            if is_ours:
+                _remove(path)
+
+
+def _stem(target: Path) -> str:
+    return f".{xxhash.xxh32_hexdigest(bytes(Path(target.name)))}-"
+
+
+@contextmanager
+def _in_use(hidden: Path) -> Iterator[bool]:
+    """Hold a lock that ends with this process. Yield False if it is taken or cannot be had."""
+    lock = FileLock(f"{hidden}.lock", blocking=False)
+    with suppress(OSError, NotImplementedError):  # the latter on a disk that has no locks
+        lock.acquire()
     try:
-        yield hidden
-        if is_durable:
-            flush(hidden)
-        hidden.replace(target)
-        if is_durable:
-            flush(target.parent)
-    except BaseException:
-        _remove(hidden)
-        raise
+        yield lock.is_locked
+    finally:
+        if lock.is_locked:
+            lock.release()
+            _remove(Path(lock.lock_file))
 
 
 def flush(path: Path) -> None:

@@ -51,3 +51,23 @@ def test_the_model_of_a_killed_process_is_cleared_and_one_in_use_is_not(tmp_path
     temporary(build)
 
     assert list(tmp_path.iterdir()) == [Path(in_use.root.uri).parent]
+
+
+def test_any_file_clears_what_a_killed_writer_left_of_it():
+    killed_in("with folder.Folder.at('side.json').create(''): os.kill(os.getpid(), 9)")
+    assert os.listdir()
+
+    Folder.at("side.json").write_bytes("", b"new")
+
+    assert os.listdir() == ["side.json"]
+
+
+def test_a_writer_spares_the_unfinished_file_of_a_living_one():
+    file = Folder.at("side.json")
+    with file.create("") as stream:
+        stream.write(b"slow")
+        file.write_bytes("", b"quick")
+        assert file.read_bytes("") == b"quick"
+
+    assert file.read_bytes("") == b"slow"
+    assert os.listdir() == ["side.json"]

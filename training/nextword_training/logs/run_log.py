@@ -5,9 +5,11 @@ import math
 import time
 import uuid
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from nextword.storage.folder import Folder, PathLike
+from nextword.storage.staging import clear_abandoned
 
 RUN, METRICS = "run.json", "metrics.jsonl"
 SAMPLES, CHART = "samples.txt", "gradient-flow.png"
@@ -33,6 +35,8 @@ class RunLog:
             for name in (METRICS, SAMPLES, CHART, RUN):
                 self.folder.delete(name)
             self._run = {"id": uuid.uuid4().hex, "fingerprint": fingerprint}
+        if self.folder.is_local:  # `flush` writes the metrics as scratch, so it clears nothing
+            clear_abandoned(Path(self.folder.path(METRICS)))
         self._rows = self.folder.read_bytes(METRICS) if self.folder.exists(METRICS) else b""
         self._written_bytes, self._next_write = len(self._rows), -math.inf
 
