@@ -5,13 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
 from nextword.errors import UserError
 from nextword.ngram.arpa import tokenizer_path
 from nextword.progress import note
 from nextword.storage.folder import Folder
-from nextword.storage.large_file import create_file
 from nextword.storage.side_files import notes_for, read_earlier, with_siblings
 from nextword.text.tokenizers import Tokenizer, make_tokenizer
 
@@ -63,24 +60,18 @@ def notes_of(tokenizer: Tokenizer, words: str) -> dict[str, Any]:
 
 
 @contextmanager
-def create_model_file(file: Folder, tokenizer: Tokenizer, words: str) -> Iterator[pa.NativeFile]:
-    """Yield a stream for a model file, and write its side file too if the block ends well."""
+def replacing_tokenizer(file: Folder, tokenizer: Tokenizer, words: str) -> Iterator[None]:
+    """Write the side file for a block that replaces `file`.
+
+    Two files cannot be replaced at once, so until the block ends the side file serves both models.
+    """
     side_file = Folder(tokenizer_path(file.uri))
-    with create_file(file) as stream:
-        yield stream
-        # Two files cannot be replaced at once, so for a moment the side file serves both models.
-        earlier = read_earlier(side_file)
-        side = with_siblings(notes_of(tokenizer, words), file.uri, earlier)
-        _write(side_file, side | {"replaces": earlier})
+    earlier = read_earlier(side_file)
+    side = with_siblings(notes_of(tokenizer, words), file.uri, earlier)
+    _write(side_file, side | {"replaces": earlier})
+    yield
     _write(side_file, side)
 
 
-def write_side_file(file: Folder, tokenizer: Tokenizer, words: str) -> None:
-    """Write only the side file, for a model file that the user will put together."""
-    side_file = Folder(tokenizer_path(file.uri))
-    _write(side_file, with_siblings(notes_of(tokenizer, words), file.uri, read_earlier(side_file)))
-
-
 def _write(file: Folder, fields: dict[str, Any]) -> None:
-    with create_file(file) as stream:
-        stream.write(json.dumps(fields, indent=1).encode() + b"\n")
+    file.write_bytes("", json.dumps(fields, indent=1).encode() + b"\n")

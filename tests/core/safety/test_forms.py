@@ -1,5 +1,7 @@
 """Each form of a model that nextword writes keeps its secrets and its blocked words."""
 
+import itertools
+import os
 import shutil
 
 import numpy as np
@@ -69,6 +71,66 @@ def test_a_side_file_is_replaced_with_its_model_and_is_not_used_for_another(mode
     assert "was written for another model" in capfd.readouterr().err
     nextword.convert(zoo("ngram"), "x.arpa")
     assert not nextword.load("x.arpa").blocked
+
+
+@pytest.fixture(scope="module")
+def other(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("other")
+    plain = nextword.build_ngram(sentences=queries(), out=folder / "plain", order=3)
+    return nextword.block(plain, folder / "model", ["cat"])
+
+
+def safeguards(model):
+    withholds = not offered(model, "my password is", prefix="zq")
+    return model.order, model.blocked.entries, withholds
+
+
+def stopped_at(step, model, name):
+    """Export, but stop after `step` renames, as a kill would. Return whether it was stopped."""
+    steps, replace = itertools.count(), os.replace
+
+    def rename(source, target):
+        if os.path.basename(target).startswith("x.") and next(steps) == step:
+            raise SystemExit
+        replace(source, target)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "replace", rename)
+        try:
+            nextword.convert(model, name)
+        except SystemExit:
+            return True
+    return False
+
+
+@pytest.mark.parametrize("name", ["x.arpa.gz", "x.bin"])
+def test_an_export_that_stops_at_any_step_leaves_a_model_with_its_own_safeguards(
+    model, other, zoo, name
+):
+    whole = {(4, ("darn",), True), (3, ("cat",), True)}
+    for step in itertools.count():
+        nextword.convert(model, name)
+        was_stopped = stopped_at(step, other, name)
+        assert (found := safeguards(nextword.load(name))) in whole
+        if not was_stopped:
+            break
+        assert stopped_at(2, zoo("ngram"), name)  # once more, with both side files in place
+        assert safeguards(nextword.load(name)) == found
+
+    assert step >= 3 and found[0] == 3
+    nextword.convert(other, f"fresh-{name}")
+    sides = [f"{stem}{name.removesuffix('.gz')}.support.arrow" for stem in ("", "fresh-")]
+    assert os.path.getsize(sides[0]) == os.path.getsize(sides[1])
+
+
+def test_files_that_share_a_side_file_each_keep_their_safeguards(model, other, zoo):
+    nextword.convert(model, "x.arpa")
+    nextword.convert(other, "x.arpa.gz")
+    nextword.convert(zoo("ngram"), "x.arpa.xz")
+
+    assert safeguards(nextword.load("x.arpa")) == (4, ("darn",), True)
+    assert safeguards(nextword.load("x.arpa.gz")) == (3, ("cat",), True)
+    assert not nextword.load("x.arpa.xz").blocked
 
 
 def test_a_damaged_side_file_is_refused(model, tmp_path):

@@ -8,13 +8,14 @@ import numpy as np
 
 from nextword.executor import Executor
 from nextword.ngram.arpa.formatting import END, LineFormatter, heading, preamble
+from nextword.ngram.exported_file import SideFiles, create_model_file
 from nextword.ngram.slabs import Slabs, links
 from nextword.ngram.slabs.packets import Column
-from nextword.ngram.tokenizer_file import create_model_file, write_side_file
 from nextword.ngram.tree.layout import Values
 from nextword.ngram.tree.levels import ngram_records, owners_of
 from nextword.ngram.tree.sharding import Records
 from nextword.ngram.tree.unopened import UnopenedModel
+from nextword.safety.side_file import support_arrays
 from nextword.storage.compression import compressor
 from nextword.storage.folder import Folder, damaged
 from nextword.storage.manifest import Stored
@@ -28,6 +29,11 @@ NUMBER = "*"  # in a file's name, stands for the number of each part
 
 def is_pattern(file: Folder) -> bool:
     return NUMBER in file.uri.rpartition("/")[2]
+
+
+def side_files(stored: Stored, codec: Codec, counts: list[int]) -> SideFiles:
+    words = codec.vocabulary
+    return SideFiles(codec.tokenizer, words.fingerprint, support_arrays(stored, words, counts))
 
 
 def write_parts(model: UnopenedModel, file: Folder, work: Folder, executor: Executor) -> Stored:
@@ -50,13 +56,14 @@ def write_parts(model: UnopenedModel, file: Folder, work: Folder, executor: Exec
                 scratch.write_bytes("begun", b"")
         size = sum(slabs.map("write n-grams", parts.write_slab, executor))
         size += sum(executor.map("write words", parts.write_start, [counts], scratch))
-        size += parts.write_text(parts.last, END)
         if is_joined:
+            size += parts.write_text(parts.last, END)
             file.require_file_size(size)
-            executor.map("join parts", parts.join, [file.uri], scratch)
+            executor.map("join parts", partial(parts.join, counts), [file.uri], scratch)
         else:
             whole = Folder(parent) / name.replace(NUMBER, "all")
-            write_side_file(whole, model.codec.tokenizer, model.vocabulary.fingerprint)
+            with side_files(model.stored, model.codec, counts).replacing(whole):
+                size += parts.write_text(parts.last, END)  # without which the text is refused
         slabs.clear(executor)
         return output.commit({}, {"ngrams": counts, "size": size})
 
@@ -158,10 +165,8 @@ class _Parts:
                 formatter.reuse(block)
             return stream.tell()
 
-    def join(self, uri: str) -> None:
-        codec = Codec.load(self.slabs.stored.data)
-        with create_model_file(
-            Folder(uri), codec.tokenizer, codec.vocabulary.fingerprint
-        ) as stream:
+    def join(self, counts: list[int], uri: str) -> None:
+        sides = side_files(self.slabs.stored, Codec.load(self.slabs.stored.data), counts)
+        with create_model_file(Folder(uri), sides) as stream:
             for part in range(self.last + 1):
                 stream.write(self.folder.read_buffer(self.name(part)))

@@ -8,13 +8,12 @@ from nextword.errors import UserError
 from nextword.executor import Executor, map_in_order
 from nextword.jit.byte_ops import Bytes
 from nextword.ngram.arpa.formatting import END, LineFormatter, heading, preamble
-from nextword.ngram.arpa.parts import NUMBER, PHASES, is_pattern, write_parts
-from nextword.ngram.tokenizer_file import create_model_file
+from nextword.ngram.arpa.parts import PHASES, is_pattern, side_files, write_parts
+from nextword.ngram.exported_file import create_model_file
 from nextword.ngram.tree.flat_ngrams import listed, ngram_counts
 from nextword.ngram.tree.model import NgramModel
 from nextword.ngram.tree.unopened import UnopenedModel
 from nextword.progress import note
-from nextword.safety.side_file import export_support
 from nextword.storage.compression import compressor
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.large_file import Filling, refuse_folder, work_folder
@@ -51,8 +50,6 @@ def export_arpa(stored: Stored, out: PathLike, executor: Executor) -> tuple[list
         facts = executor.run(job, work, work, PHASES).manifest.info
         counts, size = facts["ngrams"], facts["size"]
         work.delete()
-    whole = Folder("all".join(file.uri.rsplit(NUMBER, 1))) if is_pattern(file) else file
-    export_support(stored, unopened.vocabulary, counts, whole)
     if len(counts) == 1:
         note(f"{out} has only 1-grams, and KenLM loads no model of order 1.")
     return counts, size
@@ -79,7 +76,7 @@ def _write_whole(stored: Stored, file: Folder, workers: int) -> list[int]:
         return len(logprobs), list(map(compress, texts)), blocks
 
     with (
-        create_model_file(file, model.codec.tokenizer, model.vocabulary.fingerprint) as stream,
+        create_model_file(file, side_files(model.stored, model.codec, counts)) as stream,
         Filling(file, stream, sum(counts)) as progress,
         closing(map_in_order(format_part, range(len(parts)), workers)) as formatted,
     ):

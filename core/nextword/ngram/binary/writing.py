@@ -12,10 +12,10 @@ from nextword.ngram.binary.header import PROBING, QUANTISED_ARRAY_TRIE, Header
 from nextword.ngram.binary.probing_model import ProbingModel
 from nextword.ngram.binary.probing_writing import probing_sections
 from nextword.ngram.binary.trie_writing import trie_sections
-from nextword.ngram.tokenizer_file import create_model_file
+from nextword.ngram.exported_file import SideFiles, create_model_file
 from nextword.ngram.tree.model import NgramModel
 from nextword.progress import Progress, note
-from nextword.safety.side_file import export_support
+from nextword.safety.side_file import support_arrays
 from nextword.storage.folder import Folder, PathLike
 from nextword.storage.staging import begin_flush
 
@@ -39,13 +39,14 @@ def write_binary(model: NgramModel, out: PathLike, quantize: bool, workers: int)
     header = Header(QUANTISED_ARRAY_TRIE if quantize else PROBING, export.counts)
     file.require_space(least := _LEAST_BYTES[header.form] * sum(export.counts))
     file.require_file_size(least)
-    with create_model_file(file, model.codec.tokenizer, export.words.fingerprint) as stream:
+    support = support_arrays(model.stored, model.vocabulary, export.counts)
+    sides = SideFiles(model.codec.tokenizer, export.words.fingerprint, support)
+    with create_model_file(file, sides) as stream:
         for section in sections(export, header, workers):
             start = stream.tell()
             stream.write(section)
             if file.is_local and stream.tell() >> _FLUSH_BITS > start >> _FLUSH_BITS:
                 begin_flush(stream.path)
-    export_support(model.stored, model.vocabulary, export.counts, file)
     if len(export.counts) > _KENLM_MAX_ORDER:
         note(
             f"{out} is of order {len(export.counts)}. KenLM loads it only if it was compiled with "
@@ -58,9 +59,10 @@ def copy_binary(model: ProbingModel, out: PathLike) -> list[int]:
     """Write a probing file again as it is, with its tokenizer."""
     file, words = Folder.at(out), model.tables.words
     file.require_space(len(model.file.content))
-    with create_model_file(file, model.codec.tokenizer, words.fingerprint) as stream:
+    support = support_arrays(model.safety_folder, model.vocabulary, model.ngrams)
+    sides = SideFiles(model.codec.tokenizer, words.fingerprint, support)
+    with create_model_file(file, sides) as stream:
         stream.write(model.file.content)
-    export_support(model.safety_folder, model.vocabulary, model.ngrams, file)
     return model.ngrams
 
 
