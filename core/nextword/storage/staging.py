@@ -23,14 +23,12 @@ _job_boot: ContextVar[str] = ContextVar("job_boot")
 def staged(target: Path, *, is_durable: bool = False, is_scratch: bool = False) -> Iterator[Path]:
     """Yield a path beside `target`, which replaces it if the block ends well.
 
-    What killed writers left of `target` is cleared first. A job's own files (`is_scratch`) skip
-    that, as it lists the folder. With `is_durable`, a power cut leaves the old or the new file.
+    What killed writers left of `target` is cleared first, unless it `is_scratch`, which goes with
+    its folder. With `is_durable`, a power cut leaves the old file or the new one whole.
     """
-    hidden = target.with_name(f"{_stem(target)}{uuid.uuid4().hex}.partial")
+    hidden = target.with_name(f"{_stem(target)}-{uuid.uuid4().hex}.partial")
     target.parent.mkdir(parents=True, exist_ok=True)
-    if not is_scratch:
-        clear_abandoned(target)
-    with nullcontext() if is_scratch else _in_use(hidden):
+    with nullcontext() if is_scratch else _tidily(target, hidden):
         try:
             yield hidden
             if is_durable:
@@ -43,9 +41,23 @@ def staged(target: Path, *, is_durable: bool = False, is_scratch: bool = False) 
             raise
 
 
+@contextmanager
+def _tidily(target: Path, hidden: Path) -> Iterator[None]:
+    """A writer's mark outlives a kill. So the folder, which may be large, is listed only then."""
+    mark = target.with_name(f"{_stem(target)}.partial")
+    if mark.exists():
+        clear_abandoned(target)
+    mark.touch()
+    try:
+        with _in_use(hidden):
+            yield
+    finally:
+        _remove(mark)
+
+
 def clear_abandoned(target: Path) -> None:
     """Remove the hidden versions of `target` that no living writer holds."""
-    for path in target.parent.glob(f"{_stem(target)}*.partial*"):
+    for path in target.parent.glob(f"{_stem(target)}-*.partial*"):
         hidden = path.with_name(f"{path.name.partition('.partial')[0]}.partial")
         with _in_use(hidden) as is_ours:
             if is_ours:
@@ -53,7 +65,7 @@ def clear_abandoned(target: Path) -> None:
 
 
 def _stem(target: Path) -> str:
-    return f".{xxhash.xxh32_hexdigest(bytes(Path(target.name)))}-"
+    return f".{xxhash.xxh32_hexdigest(bytes(Path(target.name)))}"
 
 
 @contextmanager

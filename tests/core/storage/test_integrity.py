@@ -81,7 +81,7 @@ def test_work_from_before_a_restart_of_the_machine_is_not_trusted(monkeypatch):
     assert not finds_earlier_work()
 
 
-@pytest.mark.parametrize("renames", [1, 2])
+@pytest.mark.parametrize("renames", [1, 2, 3, 4])
 def test_an_arpa_file_keeps_its_own_tokenizer_wherever_its_export_is_killed(
     zoo, monkeypatch, renames
 ):
@@ -98,9 +98,8 @@ def test_an_arpa_file_keeps_its_own_tokenizer_wherever_its_export_is_killed(
         patch.setattr(Path, "replace", die_after_enough)
         nextword.convert(models[1], "m.arpa")
 
-    assert nextword.load("m.arpa").score(LINES) == pytest.approx(
-        models[renames - 1].score(LINES), abs=1e-3
-    )
+    expected = models[any(path.name == "m.arpa" for path in done)].score(LINES)
+    assert nextword.load("m.arpa").score(LINES) == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_copy_never_writes_over_the_files_of_the_model_that_it_replaces(zoo):
