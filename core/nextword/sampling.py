@@ -79,6 +79,7 @@ def stream(
 def _batches(
     model: Predictor, samples: Samples, sampling: Sampling, raw: bool, block: Block
 ) -> Iterator["_Batch"]:
+    model.vocabulary.require_spellings()
     screen, model = Screen.of(model, raw, block), model if raw else model.safe
     waiting, size = iter(samples), model.states_per_batch
     while batch := list(islice(waiting, size)):

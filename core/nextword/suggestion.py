@@ -64,6 +64,7 @@ def _offering(
     model: Predictor, raw: bool, block: Block, is_typing: bool = False
 ) -> tuple[Predictor, Chooser]:
     """Return the model that offers come from, and the rules that choose among them."""
+    model.vocabulary.require_spellings()
     return model if raw else model.safe, Chooser(Screen.of(model, raw, block), is_typing)
 
 

@@ -45,6 +45,7 @@ class UnspelledVocabulary(Vocabulary):
             "only score a given text; give the ARPA file, or a binary file that has its words."
         )
 
+    require_spellings = _refuse
     table = spellings = _by_spelling = property(_refuse)
 
 

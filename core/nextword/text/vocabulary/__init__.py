@@ -130,6 +130,9 @@ class Vocabulary(Sequence[str]):
     def __repr__(self) -> str:
         return f"<Vocabulary of {len(self):,} words>"
 
+    def require_spellings(self) -> None:
+        """Raise unless `has_spellings`, so that a refusal never depends on which words come up."""
+
     def index(self, value: str, start: int = 0, stop: int | None = None) -> int:
         word = self.id(value, ABSENT)
         if word not in range(len(self))[start:stop]:

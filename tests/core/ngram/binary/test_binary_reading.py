@@ -103,6 +103,10 @@ def test_a_file_without_its_words_can_only_score(cli, name):
     assert cli("eval", file, "--text", text, "--json").json[0]["tokens"] == 4
     for words in (["suggest", file, "w0"], ["generate", file], ["convert", file, "out.arpa"]):
         assert "build_binary -v" in cli(*words, status=2).err
+    model = nextword.load(file)
+    for seed in range(200):  # Some samples end at once, and so have no word to spell.
+        with pytest.raises(UserError, match="build_binary -v"):
+            model.generate(seed=seed)
 
 
 def test_a_file_is_known_by_its_first_bytes_whatever_its_name_or_compression(cli):
